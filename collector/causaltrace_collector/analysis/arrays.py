@@ -1,5 +1,6 @@
 """Array types, and operations on groups of rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,10 @@ import pyarrow.compute as pc
 Ints = npt.NDArray[np.int64]
 Floats = npt.NDArray[np.float64]
 Flags = npt.NDArray[np.bool_]
+Words = npt.NDArray[np.uint64]
 Array = npt.NDArray[Any]
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def column(table: pa.Table, name: str) -> Array:
@@ -19,6 +23,22 @@ def column(table: pa.Table, name: str) -> Array:
     if pa.types.is_string(values.type):
         values = pc.dictionary_encode(values).indices
     return np.asarray(values.to_numpy(zero_copy_only=False))
+
+
+def codes(values: Array) -> Ints:
+    """One small integer for each distinct value, in order of first appearance."""
+    return np.asarray(pa.array(values).dictionary_encode().indices.to_numpy(), np.int64)
+
+
+def mixed(*words: Array) -> Words:
+    """A hash of 64-bit words whose high bits depend on them all, even where ids merely count up.
+
+    Stores keep these hashes in their index.
+    """
+    result = words[0].view(np.uint64) * _ODD
+    for word in words[1:]:
+        result = (result ^ (result >> np.uint64(32)) ^ word.view(np.uint64)) * _ODD
+    return result
 
 
 def starts(*keys: Array) -> Flags:
@@ -34,6 +54,22 @@ def places(opens: Flags) -> Ints:
     """Each row's position within its group."""
     rows = np.arange(len(opens))
     return np.asarray(rows - np.maximum.accumulate(np.where(opens, rows, 0)))
+
+
+def lowest(groups: Ints, values: Array) -> Array:
+    """Each group's smallest value, of the values' own type. An empty group's means nothing."""
+    result = np.empty(groups.max(initial=-1) + 1, values.dtype)
+    result[groups] = values
+    np.minimum.at(result, groups, values)
+    return result
+
+
+def first_by(groups: Ints, rows: Ints, keys: Sequence[Array]) -> Ints:
+    """Among these rows, each group's first in the order of the keys, found without sorting."""
+    for key in (*keys, None):
+        own, values = groups[rows], rows if key is None else key[rows]
+        rows = rows[values == lowest(own, values)[own]]
+    return rows
 
 
 def least(groups: Ints, values: Array, size: int) -> Floats:

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from causaltrace_collector.analysis.arrays import Floats, Ints, column, greatest, least, middle
+from causaltrace_collector.analysis.cells import SECOND
 from causaltrace_collector.analysis.edges import bounds, rows_of
 from causaltrace_collector.analysis.fleet import Fleet
 from causaltrace_collector.analysis.history import Era
-from causaltrace_collector.analysis.ledgers import NOISE_NS, SECOND
+from causaltrace_collector.analysis.ledgers import NOISE_NS
 from causaltrace_collector.analysis.paths import relax
 from causaltrace_collector.table import Flaw
 

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-from causaltrace_collector.analysis.edges import EdgeKind, Point, bounds, rows_of
+from causaltrace_collector.analysis.edges import bounds, rows_of
+from causaltrace_collector.analysis.rules import EdgeKind, Point
 from causaltrace_collector.table import Flaw, HostSource
 
 

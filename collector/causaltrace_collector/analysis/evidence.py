@@ -1,12 +1,9 @@
-"""What spans prove about clocks, in a form that is small and can be merged in any order.
-
-Of all the edges from one host to another in one second, only the tightest, and the tightest of
-any other trace, are kept as witnesses. The second tells a wrong clock from one odd span.
-"""
+"""What spans prove about clocks, in a form that is small and can be merged in any order."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import NamedTuple, Self
 
 import msgspec
@@ -16,17 +13,15 @@ import pyarrow.compute as pc
 
 from causaltrace_collector.analysis import ledgers
 from causaltrace_collector.analysis.arrays import column
-from causaltrace_collector.analysis.edges import (
-    VIOLATED,
-    EdgeKind,
-    Point,
-    bounds,
-    edges_sql,
-    rules_for,
-)
-from causaltrace_collector.analysis.ledgers import BAND_NS, COLLECTOR, DRIFT, SECOND
-from causaltrace_collector.analysis.sql import Dialect, Run
+from causaltrace_collector.analysis.cells import SECOND, between_runs, tightest
+from causaltrace_collector.analysis.edges import bounds
+from causaltrace_collector.analysis.ledgers import COLLECTOR
+from causaltrace_collector.analysis.rules import EdgeKind, Point
 from causaltrace_collector.table import Flaw
+
+# Runs SQL that suits both DuckDB and ClickHouse. It reads one relation, `spans`: the core columns
+# without duplicates, and `fresh`, which is true for the spans that no earlier fold has counted.
+Run = Callable[[str], pa.Table]
 
 
 class Export(NamedTuple):
@@ -74,7 +69,7 @@ class Evidence:
         tables = [part._tables() for part in (cls.empty(), *parts)]
         whole = cls(**{name: pa.concat_tables(t[name] for t in tables) for name in tables[0]})
         return cls(
-            witnesses=ledgers.tightest(ledgers.without(whole.witnesses, whole.withdrawn)),
+            witnesses=tightest(ledgers.without(whole.witnesses, whole.withdrawn)),
             withdrawn=whole.withdrawn,
             violations=ledgers.largest(ledgers.without(whole.violations, whole.withdrawn)),
             anchors=whole.anchors,
@@ -114,7 +109,7 @@ class Evidence:
             )
             if cause_ns > 0 and effect_ns > 0
         ]
-        return cls._of(witnesses=ledgers.tightest(pa.Table.from_pylist(rows, ledgers.WITNESSES)))
+        return cls._of(witnesses=tightest(pa.Table.from_pylist(rows, ledgers.WITNESSES)))
 
     def since(self, arrived_ns: int) -> Self:
         """Without what arrived earlier; the same object if nothing did."""
@@ -150,30 +145,6 @@ class Evidence:
     def from_bytes(cls, data: bytes) -> Self:
         streams = msgspec.msgpack.decode(data, type=dict[str, bytes])
         return cls._of(**{name: pa.ipc.open_stream(s).read_all() for name, s in streams.items()})
-
-
-def _notable_edges(run: Run, dialect: Dialect) -> pa.Table:
-    """The witnesses, violations and withdrawn edges. A cell's first row carries its tallies."""
-    gap = "(effect_ns - cause_ns)"
-    band = f"CAST(sign({gap}) * floor(log2(1 + abs({gap}) / {BAND_NS})) AS INTEGER)"
-    return run(
-        f"""SELECT * FROM (
-            SELECT *, row_number() OVER cell AS place, first_value(trace_lo) OVER cell AS best,
-                lag(trace_lo) OVER cell AS previous,
-                CAST(sum(change) OVER whole AS BIGINT) AS edges,
-                CAST(sum(CASE WHEN kind = {EdgeKind.RESPONSE} THEN 0 ELSE change END) OVER whole
-                    AS BIGINT) AS calls,
-                min(soft_ns) OVER whole AS softest_ns
-            FROM ({edges_sql(dialect, rules_for(run))})
-            WHERE (holds = 1 OR change < 0)
-                AND (cause_host <> host OR cause_run <> run OR {VIOLATED})
-            WINDOW cell AS (
-                    PARTITION BY cause_host, host, cause_ns - cause_ns % {SECOND}, {band}
-                    ORDER BY holds DESC, {gap} + slack_ns - cause_ns % {SECOND} * {2 * DRIFT},
-                        trace_lo, span_id),
-                whole AS (cell ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING))
-        WHERE place = 1 OR (previous = best AND trace_lo <> best) OR change < 0 OR {VIOLATED}"""
-    )
 
 
 def _roster(run: Run) -> pa.Table:
@@ -228,7 +199,9 @@ def _totals(run: Run) -> dict[str, int]:
 def _distorted(violated: pa.Table) -> dict[str, int]:
     """For each host, the change in the number of traces with a cross-host violation on it."""
     crossing = violated.filter(pc.field("host") != pc.field("cause_host"))
-    crossing = crossing.append_column("held", pc.subtract(crossing["holds"], crossing["change"]))
+    holds = crossing["holds"].cast(pa.int8())
+    crossing = crossing.drop_columns("holds").append_column("holds", holds)
+    crossing = crossing.append_column("held", pc.subtract(holds, crossing["change"]))
     ends = pa.concat_tables(
         crossing.select([end, "trace_hi", "trace_lo", "holds", "held"]).rename_columns({end: "at"})
         for end in ("host", "cause_host")
@@ -239,32 +212,31 @@ def _distorted(violated: pa.Table) -> dict[str, int]:
     return {row["at"]: row["holds_max_sum"] - row["held_max_sum"] for row in sums}
 
 
-def gather_with_traces(run: Run, dialect: Dialect) -> tuple[Evidence, pa.Table]:
-    """What the fresh spans add, and the ids of the traces in which they add a violation."""
+def gather(run: Run, notable: pa.Table) -> tuple[Evidence, pa.Table]:
+    """What the fresh spans add, and the ids of the traces in which they add a violation.
+
+    `notable` is the `cells.NOTABLE` table of the same spans.
+    """
     roster = _roster(run)
     arrived_ns = pc.max(roster["arrived_ns"]).as_py() or 0
-    notable = _notable_edges(run, dialect)
-    is_violated, first = bounds(notable) < 0, column(notable, "place") == 1
+    is_violated = bounds(notable) < 0
     violated = notable.filter(is_violated)
     added = violated.filter(pc.field("change") > 0)
     links = pa.table(
         {
             "cause_host": notable["cause_host"],
             "host": notable["host"],
-            "edges": column(notable, "edges") * first,
-            "calls": column(notable, "calls") * first,
+            "edges": notable["edges"],
+            "calls": notable["calls"],
             "violations": column(notable, "change").astype(np.int64) * is_violated,
             "arrived_ns": notable["arrived_ns"],
         }
     )
     counts = [("", what, count) for what, count in _totals(run).items()]
     counts += [(host, "distorted", count) for host, count in _distorted(violated).items()]
-    between_runs = (pc.field("cause_host") != pc.field("host")) | (
-        pc.field("cause_run") != pc.field("run")
-    )
-    witnesses = notable.filter((pc.field("holds") == 1) & between_runs)
+    ends = SimpleNamespace(**{name: pc.field(name) for name in notable.column_names})
     part = Evidence._of(
-        witnesses=witnesses.drop_columns("soft_ns").rename_columns({"softest_ns": "soft_ns"}),
+        witnesses=notable.filter(ends.holds & between_runs(ends)),
         withdrawn=notable.filter(pc.field("change") < 0),
         violations=added,
         anchors=_anchors(run),
@@ -282,7 +254,3 @@ def gather_with_traces(run: Run, dialect: Dialect) -> tuple[Evidence, pa.Table]:
     )
     traces = added.group_by(["trace_hi", "trace_lo"]).aggregate([])
     return Evidence.merge([part]), traces
-
-
-def gather(run: Run, dialect: Dialect) -> Evidence:
-    return gather_with_traces(run, dialect)[0]

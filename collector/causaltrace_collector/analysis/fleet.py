@@ -8,10 +8,10 @@ import numpy as np
 
 from causaltrace_collector.analysis import timeline
 from causaltrace_collector.analysis.arrays import Floats, column, greatest
+from causaltrace_collector.analysis.cells import DRIFT, SECOND
 from causaltrace_collector.analysis.edges import bounds
 from causaltrace_collector.analysis.evidence import Evidence
 from causaltrace_collector.analysis.history import Era, History
-from causaltrace_collector.analysis.ledgers import DRIFT, SECOND
 from causaltrace_collector.analysis.roster import Roster
 from causaltrace_collector.analysis.screening import Screened, Witnesses, screen
 from causaltrace_collector.analysis.selection import Selector

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from causaltrace_collector.analysis.arrays import Floats, Ints
-from causaltrace_collector.analysis.ledgers import DRIFT, NOISE_NS, SECOND
+from causaltrace_collector.analysis.cells import DRIFT, SECOND
+from causaltrace_collector.analysis.ledgers import NOISE_NS
 from causaltrace_collector.analysis.selection import WINDOW_NS
 from causaltrace_collector.analysis.snapshot import Snapshot
 from causaltrace_collector.analysis.steps import Jump

@@ -7,17 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causaltrace_collector.analysis.arrays import Ints, column, places, starts
-from causaltrace_collector.analysis.edges import bounds, gaps
+from causaltrace_collector.analysis.cells import SECOND
+from causaltrace_collector.analysis.edges import gaps
 from causaltrace_collector.table import HostSource
 
-SECOND = 1_000_000_000
-# The fastest that one clock is assumed to drift from true time: 200 ppm.
-DRIFT = 2e-4
 # A change smaller than this is latency or rounding, not an event in a clock's life.
 NOISE_NS = 2_000_000
-# Gaps of different orders of size get cells of their own, so that when a clock goes back into a
-# second that it has already lived, the evidence from before does not crowd out the new.
-BAND_NS = SECOND // 2
 # The collector's own clock, as a host key. No host has an empty key.
 COLLECTOR = ""
 # Exports are timed on a clock whose resolution is not recorded.
@@ -105,30 +100,14 @@ def without(table: pa.Table, withdrawn: pa.Table) -> pa.Table:
 
 
 def largest(violations: pa.Table, most: int | None = MAX_VIOLATIONS) -> pa.Table:
+    if most is not None and len(violations) > most:
+        violations = violations.filter((gap := gaps(violations)) <= np.partition(gap, most)[most])
     ids = (column(violations, name) for name in ("cause_span_id", "span_id", "trace_lo"))
     return violations.take(np.lexsort((*ids, gaps(violations)))[:most])
 
 
 def _links(table: pa.Table) -> Ints:
     return np.asarray(column(table, "cause_host").astype(np.int64) << 32 | column(table, "host"))
-
-
-def tightest(witnesses: pa.Table) -> pa.Table:
-    """In each cell, the edge that binds hardest at the cell's end, and the next trace's."""
-    gap, trace = gaps(witnesses), column(witnesses, "trace_lo")
-    second, within = np.divmod(column(witnesses, "cause_ns"), SECOND)
-    band = (np.sign(gap) * np.floor(np.log2(1 + np.abs(gap) / BAND_NS))).astype(np.int64)
-    link, cell = _links(witnesses), second * 128 + band
-    score = bounds(witnesses) - within * 2 * DRIFT
-    order = np.lexsort((column(witnesses, "span_id"), trace, score, cell, link))
-    opens = starts(link[order], cell[order])
-    cells = np.cumsum(opens) - 1
-    others = np.flatnonzero(trace[order] != trace[order][opens][cells])
-    keep = opens.copy()
-    keep[others[starts(cells[others])]] = True
-    softest = np.minimum.reduceat(column(witnesses, "soft_ns")[order], np.flatnonzero(opens))
-    at = witnesses.schema.get_field_index("soft_ns")
-    return witnesses.take(order[keep]).set_column(at, "soft_ns", [softest[cells[keep]]])
 
 
 def sampled(witnesses: pa.Table, now_ns: int) -> pa.Table:

@@ -4,9 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from causaltrace_collector.analysis import wording
+from causaltrace_collector.analysis.cells import SECOND
 from causaltrace_collector.analysis.edges import bounds
 from causaltrace_collector.analysis.fleet import Fleet, interval
-from causaltrace_collector.analysis.ledgers import SECOND, largest
+from causaltrace_collector.analysis.ledgers import largest
 from causaltrace_collector.analysis.notices import notices
 from causaltrace_collector.analysis.shapes import (
     ClockReport,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causaltrace_collector.analysis.arrays import Flags, Floats, Ints, greatest, least, starts
-from causaltrace_collector.analysis.ledgers import DRIFT, SECOND
+from causaltrace_collector.analysis.cells import DRIFT, SECOND
 from causaltrace_collector.analysis.paths import relax
 from causaltrace_collector.analysis.screening import DROP_NS, LOOK_BACK_NS, Screened
 

@@ -18,7 +18,7 @@ from causaltrace_collector.analysis.arrays import (
     middle,
     starts,
 )
-from causaltrace_collector.analysis.ledgers import SECOND
+from causaltrace_collector.analysis.cells import SECOND
 from causaltrace_collector.analysis.usual import ROUGH_NS, usual_offsets
 
 _AROUND = np.arange(-3, 3)

@@ -7,9 +7,10 @@ import numpy as np
 
 from causaltrace_collector.analysis import wording
 from causaltrace_collector.analysis.arrays import Ints, column, greatest
-from causaltrace_collector.analysis.edges import EdgeKind, Point
+from causaltrace_collector.analysis.cells import DRIFT
 from causaltrace_collector.analysis.fleet import Fleet, interval
-from causaltrace_collector.analysis.ledgers import DRIFT, totalled
+from causaltrace_collector.analysis.ledgers import totalled
+from causaltrace_collector.analysis.rules import EdgeKind, Point
 from causaltrace_collector.analysis.shapes import (
     Difference,
     Host,

@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry
 
 from causaltrace_collector.alerts.alerter import Alerter
 from causaltrace_collector.alerts.settings import AlertSettings
+from causaltrace_collector.analysis.edges import edges_of
 from causaltrace_collector.analysis.evidence import Evidence
 from causaltrace_collector.analysis.fleet import Fleet, Policy, solve
 from causaltrace_collector.analysis.graph import Graph
@@ -20,7 +21,6 @@ from causaltrace_collector.findings.report import Finder
 from causaltrace_collector.findings.shapes import Findings
 from causaltrace_collector.ingest.intake import Intake, Load
 from causaltrace_collector.ingest.tally import Tally
-from causaltrace_collector.store.local import edges_of
 from causaltrace_collector.store.protocol import Store
 
 MAX_DROPPED_FILES = 4

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Response
 
 from causaltrace_collector.analysis.correction import shifts
+from causaltrace_collector.analysis.edges import edges_of
 from causaltrace_collector.analysis.graph import Graph
 from causaltrace_collector.analysis.shapes import Cone, Ordering, Trace
 from causaltrace_collector.analysis.trace import trace as describe
@@ -16,7 +17,6 @@ from causaltrace_collector.api.routing import Chosen, Json
 from causaltrace_collector.findings.order import settled_cone, settled_order
 from causaltrace_collector.formats.details import SpanDetails, details
 from causaltrace_collector.formats.encode import to_json
-from causaltrace_collector.store.local import edges_of
 
 router = APIRouter(prefix="/api/traces/{trace_id}", tags=["traces"])
 

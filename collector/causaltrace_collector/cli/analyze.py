@@ -76,8 +76,8 @@ def solved(store: "MemoryStore", args: argparse.Namespace) -> "Fleet":
 
 def _write_corrected(store: "MemoryStore", fleet: "Fleet", path: Path) -> None:
     from causaltrace_collector.analysis.correction import shifts
+    from causaltrace_collector.analysis.edges import edges_of
     from causaltrace_collector.formats.encode import to_json_lines
-    from causaltrace_collector.store.local import edges_of
 
     shift_ns = shifts(store.spans, edges_of(store.spans), fleet)
     try:
@@ -92,11 +92,11 @@ def _write_corrected(store: "MemoryStore", fleet: "Fleet", path: Path) -> None:
 def run(args: argparse.Namespace) -> int:
     import msgspec
 
+    from causaltrace_collector.analysis.edges import edges_of
     from causaltrace_collector.analysis.report import report, violations
     from causaltrace_collector.cli.diagnosis import print_diagnosis
     from causaltrace_collector.cli.findings_text import print_findings
     from causaltrace_collector.findings.report import find
-    from causaltrace_collector.store.local import edges_of
 
     out = args.corrected
     if (

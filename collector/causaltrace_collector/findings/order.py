@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causaltrace.clocks.encoding import PROCESS_BYTES
+from causaltrace_collector.analysis.edges import edges_of
 from causaltrace_collector.analysis.fleet import Fleet
 from causaltrace_collector.analysis.graph import Graph
 from causaltrace_collector.analysis.shapes import Cone, Ordering, Relation
@@ -23,7 +24,6 @@ from causaltrace_collector.findings.references import NotStored, Reference, reso
 from causaltrace_collector.findings.replay import Replay
 from causaltrace_collector.findings.search import Search
 from causaltrace_collector.findings.shapes import Order, Waypoint
-from causaltrace_collector.store.local import edges_of
 from causaltrace_collector.store.protocol import Store
 
 # How far span links are followed from the two traces.

@@ -17,11 +17,12 @@ import pyarrow as pa
 
 from causaltrace_collector import table
 from causaltrace_collector.analysis.correction import shifts
+from causaltrace_collector.analysis.edges import edges_of
 from causaltrace_collector.analysis.fleet import Fleet
 from causaltrace_collector.analysis.shapes import Notice
 from causaltrace_collector.formats.encode import to_protobuf
 from causaltrace_collector.ingest.target import Target, TargetDown, TargetRefuses
-from causaltrace_collector.store.local import distinct, edges_of
+from causaltrace_collector.store.local import distinct
 from causaltrace_collector.store.protocol import Store
 
 log = logging.getLogger(__name__)

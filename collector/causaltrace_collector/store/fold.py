@@ -7,8 +7,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from causaltrace_collector.analysis.evidence import Evidence, gather_with_traces
-from causaltrace_collector.analysis.sql import DUCKDB
+from causaltrace_collector.analysis.evidence import Evidence
 from causaltrace_collector.store import local
 from causaltrace_collector.store.arrival import arrived_in
 from causaltrace_collector.store.history import History
@@ -50,7 +49,7 @@ class Fold:
         whole = joined([context, fresh], CORE)
         violated = TraceIds.of(context.select(["trace_hi", "trace_lo"]).filter(context["violated"]))
         try:
-            evidence, revealed = gather_with_traces(local.runner(whole, len(context)), DUCKDB)
+            evidence, revealed = local.gather(whole, len(context))
             self.evidence.append(evidence)
             violated += TraceIds.of(revealed)
         except duckdb.DataError:

@@ -10,8 +10,9 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from causaltrace_collector.analysis.arrays import Words
 from causaltrace_collector.store.folder import Folder
-from causaltrace_collector.store.identity import TraceIds, Words, kept, linking_to
+from causaltrace_collector.store.identity import TraceIds, kept, linking_to
 from causaltrace_collector.store.index import Index, link_keys
 from causaltrace_collector.store.segments import STORED, Segment, open_segments
 from causaltrace_collector.store.sparse import tidied

@@ -11,16 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Words = NDArray[np.uint64]
+from causaltrace_collector.analysis.arrays import Words, mixed
+
 Mask = NDArray[np.bool_]
-
-_ODD = np.uint64(0x9E3779B97F4A7C15)
-
-
-def _mix(first: Words, second: Words) -> Words:
-    """A hash of two words whose high bits depend on both, even where ids merely count up."""
-    mixed = first * _ODD
-    return np.asarray((mixed ^ (mixed >> np.uint64(32)) ^ second) * _ODD)
 
 
 @dataclass(frozen=True)
@@ -52,7 +45,7 @@ class TraceIds:
 
     @cached_property
     def keys(self) -> Words:
-        return _mix(self.hi, self.lo)
+        return mixed(self.hi, self.lo)
 
     @cached_property
     def distinct_keys(self) -> Words:
@@ -84,7 +77,7 @@ def first_copies(spans: pa.Table) -> Mask:
     """For each row, whether no row above it is the same span."""
     traces, span_ids = TraceIds.of(spans), spans["span_id"].to_numpy()
     first = np.ones(len(spans), np.bool_)
-    if len(sorted_once(_mix(traces.keys, span_ids))) < len(spans):
+    if len(sorted_once(mixed(traces.keys, span_ids))) < len(spans):
         order = np.lexsort([span_ids, traces.lo, traces.hi])
         words = np.stack([span_ids, traces.lo, traces.hi])[:, order]
         first[order[1:]] = (words[:, 1:] != words[:, :-1]).any(axis=0)

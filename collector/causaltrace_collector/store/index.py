@@ -15,8 +15,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from causaltrace_collector.analysis.arrays import Words
 from causaltrace_collector.store.folder import Folder
-from causaltrace_collector.store.identity import TraceIds, Words, sorted_once
+from causaltrace_collector.store.identity import TraceIds, sorted_once
 
 RUN_ENTRIES = 1_000_000
 _SLOT = np.uint64(0xFFFF)

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causaltrace_collector.analysis.edges import edges
-from causaltrace_collector.analysis.evidence import Evidence, gather
-from causaltrace_collector.analysis.sql import DUCKDB, Run
+from causaltrace_collector.analysis import cells, evidence
+from causaltrace_collector.analysis.edges import edges_of
+from causaltrace_collector.analysis.evidence import Evidence
 from causaltrace_collector.store.identity import TraceIds, first_copies, kept
 from causaltrace_collector.store.protocol import Parameters
 from causaltrace_collector.table import CORE
@@ -67,10 +67,11 @@ def _path_literal(path: Path) -> str:
     return str(duckdb.ConstantExpression(glob.escape(str(path))))
 
 
-def runner(spans: pa.Table, fresh_from: int = 0) -> Run:
-    """Runs the analysis on distinct spans, of which those from the given row on are fresh."""
+def gather(spans: pa.Table, fresh_from: int = 0) -> tuple[Evidence, pa.Table]:
+    """`evidence.gather` on distinct spans, of which those from the given row on are fresh."""
     fresh = pa.array(np.arange(len(spans)) >= fresh_from)
-    return functools.partial(select, spans=spans.select(CORE.names).append_column("fresh", fresh))
+    run = functools.partial(select, spans=spans.select(CORE.names).append_column("fresh", fresh))
+    return evidence.gather(run, cells.notable(spans, fresh_from))
 
 
 def distinct(spans: pa.Table) -> pa.Table:
@@ -78,12 +79,8 @@ def distinct(spans: pa.Table) -> pa.Table:
     return kept(spans, first_copies(spans))
 
 
-def edges_of(spans: pa.Table, only_violated: bool = False) -> pa.Table:
-    return edges(runner(spans), DUCKDB, only_violated=only_violated)
-
-
 def evidence_of(spans: pa.Table) -> Evidence:
-    return gather(runner(spans), DUCKDB)
+    return gather(spans)[0]
 
 
 def violated_traces(spans: pa.Table) -> pa.Table:

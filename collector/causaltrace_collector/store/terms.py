@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from causaltrace_collector.store.identity import Mask, Words, kept
+from causaltrace_collector.analysis.arrays import Words
+from causaltrace_collector.store.identity import Mask, kept
 from causaltrace_collector.store.protocol import Query
 from causaltrace_collector.table import attribute_term, resource_term
 

@@ -7,11 +7,10 @@ import pyarrow as pa
 import pytest
 
 from benchmarks.simulator import random_fleet
-from causaltrace_collector.analysis.evidence import Evidence, gather
+from causaltrace_collector.analysis.evidence import Evidence
 from causaltrace_collector.analysis.fleet import Policy, solve
 from causaltrace_collector.analysis.report import report
-from causaltrace_collector.analysis.sql import DUCKDB
-from causaltrace_collector.store.local import distinct, evidence_of, runner
+from causaltrace_collector.store.local import distinct, evidence_of, gather
 from tests.collector.analysis.solved import SECOND, T0, Solved, star, traffic
 from tests.collector.served import CLIENT, MS, SERVER, Span
 
@@ -22,7 +21,7 @@ def reported(evidence):
 
 def folded(spans, cuts):
     """The evidence that each further stretch of rows adds."""
-    return [gather(runner(spans[:end], start), DUCKDB) for start, end in cuts]
+    return [gather(spans[:end], start)[0] for start, end in cuts]
 
 
 @pytest.mark.parametrize("seed", range(5))

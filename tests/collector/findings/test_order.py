@@ -4,12 +4,12 @@ import random
 import pytest
 
 from causaltrace.clocks.process import stamp_of
+from causaltrace_collector.analysis.edges import edges_of
 from causaltrace_collector.analysis.graph import Graph
 from causaltrace_collector.findings import search
 from causaltrace_collector.findings.order import order, settled_cone, settled_order
 from causaltrace_collector.findings.references import NotStored
 from causaltrace_collector.formats.errors import BadInput
-from causaltrace_collector.store.local import edges_of
 from causaltrace_collector.table import Kind
 from tests.collector.findings.histories import (
     EPOCH_NS,

@@ -53,7 +53,7 @@ def test_a_new_collector_takes_over_the_leaders_evidence(connect, monkeypatch):
     leader.append(table(ROWS))
     eventually(leader.lead)
     leader.maintain()
-    monkeypatch.setattr(folding, "gather_with_traces", None)
+    monkeypatch.setattr(folding, "gather", None)
     assert verdict(connect()) == verdict(in_memory(ROWS))
 
 

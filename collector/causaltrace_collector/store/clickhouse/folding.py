@@ -14,9 +14,9 @@ from dataclasses import dataclass, field, replace
 import msgspec
 import pyarrow as pa
 
-from causaltrace_collector.analysis.evidence import Evidence, Export, gather_with_traces
-from causaltrace_collector.analysis.sql import CLICKHOUSE
+from causaltrace_collector.analysis.evidence import Evidence, Export, gather
 from causaltrace_collector.store.clickhouse.connection import Connection
+from causaltrace_collector.store.clickhouse.edges import notable
 from causaltrace_collector.store.clickhouse.schema import SECOND, arrived, names, of_traces
 from causaltrace_collector.store.limits import MAX_TRACE_SPANS
 from causaltrace_collector.table import CORE
@@ -102,7 +102,7 @@ def fold(
         def run(sql: str) -> pa.Table:
             return connection.query(f"WITH spans AS ({relation}) SELECT * FROM ({sql})")
 
-        evidence, violated = gather_with_traces(run, CLICKHOUSE)
+        evidence, violated = gather(run, notable(run))
         parts.append(evidence)
         note_violated(connection, violated, last_ns)
         full = run(

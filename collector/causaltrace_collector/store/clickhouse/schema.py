@@ -16,9 +16,10 @@ FORMAT = 1
 SECOND = 10**9
 _SLOT_NS = 10 * SECOND
 
-_TYPES = {
+TYPES = {
     pa.bool_(): "Bool",
     pa.uint8(): "UInt8",
+    pa.int8(): "Int8",
     pa.int16(): "Int16",
     pa.uint32(): "UInt32",
     pa.int64(): "Int64",
@@ -36,10 +37,10 @@ _TRACE = "trace_hi UInt64, trace_lo UInt64"
 def _columns(schema: pa.Schema) -> str:
     def declared(field: pa.Field) -> str:
         if pa.types.is_list(field.type):
-            return f"Array({_TYPES[field.type.value_type]})"
+            return f"Array({TYPES[field.type.value_type]})"
         if field in WRITE:
-            return f"Nullable({_TYPES[field.type]})"
-        return "LowCardinality(String)" if field.name in _FEW_VALUES else _TYPES[field.type]
+            return f"Nullable({TYPES[field.type]})"
+        return "LowCardinality(String)" if field.name in _FEW_VALUES else TYPES[field.type]
 
     return ", ".join(f"{field.name} {declared(field)} CODEC(ZSTD(1))" for field in schema)
 
