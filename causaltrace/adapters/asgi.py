@@ -53,7 +53,7 @@ class CausalMiddleware:
                 return
             await send(message)
             # The span ends with the response, before any background task.
-            if (
+            if hop.wants_finish and (
                 (kind == "http.response.body" and not (trailers or message.get("more_body")))
                 or (kind == "http.response.trailers" and not message.get("more_trailers"))
                 or kind == "http.response.pathsend"
@@ -67,7 +67,7 @@ class CausalMiddleware:
             error_type = type(error).__qualname__
             raise
         finally:
-            if not hop.finished:
+            if hop.wants_finish:
                 _finish(hop, scope, root_path, error_type)
             hop.leave()
             if scope.pop(_HANDLED, False):
@@ -77,21 +77,20 @@ class CausalMiddleware:
         process = self._tracer
         if process.settings.disabled or scope.get(_FASTAPI_TELEMETRY, True) is None:
             return None
-        adopted = span_of_this_request()
-        beside_provider = process.provided() is not None and adopted is None
+        adopted, recorder = span_of_this_request(), process.recorder()
+        beside_provider = process.provided is not None and adopted is None
         if beside_provider and (self.inside_instrumentation or self._has_moved_inside):
             return None  # the app's instrumentation excluded the request, or is still to come
         if type(headers := scope["headers"]) is not list:
             headers = scope["headers"] = list(headers)  # it may be an iterator
         fields = by_name(headers)
-        scheme, path = scope.get("scheme", "http"), scope["path"]
-        if (excluded := process.settings.excluded_requests) and excluded.search(
-            f"{scheme}://{fields.get(b'host', b'').decode('latin-1')}{path}"
-        ):
+        scheme, host, path = scope.get("scheme", "http"), fields.get(b"host", b""), scope["path"]
+        excluded = process.settings.excluded_requests
+        if excluded and excluded.search(f"{scheme}://{host.decode('latin-1')}{path}"):
             return None
         query, version = scope.get("query_string", b""), scope.get("http_version", "1.1")
-        request, client = (scope["method"], scheme, path, query, version), scope.get("client")
-        hop = ServerHop(process, request, fields, client[0] if client else None, adopted)
+        request, client = (scope["method"], scheme, host, path, query, version), scope.get("client")
+        hop = ServerHop(process, recorder, request, fields, client[0] if client else None, adopted)
         scope[_HANDLED] = silence_fastapi = beside_provider and _FASTAPI_TELEMETRY not in scope
         if silence_fastapi:  # or one that is mounted inside would add a second server span
             scope[_FASTAPI_TELEMETRY] = None

@@ -12,7 +12,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from causaltrace.adapters.exchanges import Exchange, PoolExchange, TransportExchange
+from causaltrace.adapters.exchanges import HANDLED, Exchange, PoolExchange, TransportExchange
 from causaltrace.tracing import log, tracer
 
 Client = TypeVar("Client")
@@ -68,32 +68,45 @@ def _wrap_instance(sender: Any, method: str) -> None:
 
 
 def _traced(handle: Handler, method: str, exchange_type: type[Exchange]) -> Handler:
-    def begin(sender: Any, request: Any) -> Exchange | None:
+    is_async = method is _ASYNC
+
+    def begin(exchange: Exchange, sender: Any, request: Any) -> Any:
         try:
-            exchange = exchange_type()
-            return exchange if exchange.begin(sender, request, method is _ASYNC) else None
+            if HANDLED not in request.extensions:
+                return exchange.prepare(sender, request, is_async)
         except Exception as error:
             log.fault(error)
-            return None
+        return None
 
     def traced(sender: Any, request: Any) -> Any:
-        if (exchange := begin(sender, request)) is None:
+        if (outgoing := begin(exchange := exchange_type(), sender, request)) is None:
             return handle(sender, request)
         try:
-            return exchange.end(handle(sender, exchange.request), None)
+            return _end(exchange, handle(sender, outgoing), None)
         except BaseException as error:
-            exchange.end(None, error)
+            _end(exchange, None, error)
             raise
 
     async def traced_async(sender: Any, request: Any) -> Any:
-        if (exchange := begin(sender, request)) is None:
+        if (outgoing := begin(exchange := exchange_type(), sender, request)) is None:
             return await handle(sender, request)
         try:
-            return exchange.end(await handle(sender, exchange.request), None)
+            return _end(exchange, await handle(sender, outgoing), None)
         except BaseException as error:
-            exchange.end(None, error)
+            _end(exchange, None, error)
             raise
 
-    wrapper: Handler = traced_async if method is _ASYNC else traced
+    wrapper: Handler = traced_async if is_async else traced
     vars(wrapper)["_causaltrace"] = True
     return wrapper
+
+
+def _end(exchange: Exchange, response: Any, error: BaseException | None) -> Any:
+    try:
+        if error is None:
+            exchange.read(response)
+        else:
+            exchange.unanswered(error)
+    except Exception as fault:
+        log.fault(fault)
+    return response

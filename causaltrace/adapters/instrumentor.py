@@ -11,4 +11,4 @@ class CausalInstrumentor:
 
     def instrument(self, **_: Any) -> None:
         instrument_process()
-        tracer.current().provided()  # `opentelemetry-instrument` has set it by now
+        tracer.current().recorder()  # `opentelemetry-instrument` has set its provider by now

@@ -4,8 +4,7 @@ import logging
 
 from opentelemetry import trace
 
-from causaltrace.clocks.encoding import decode_name
-from causaltrace.clocks.hybrid import Timestamp
+from causaltrace.clocks.encoding import split_name
 from causaltrace.tracing import tracer
 
 
@@ -21,8 +20,7 @@ class CausalLogFilter(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         if not hasattr(record, "hlc"):  # a record is one event, however many handlers see it
-            process, packed = decode_name(self._clock.tick()[0])
-            wall, logical = Timestamp.unpack(packed)
+            process, (wall, logical) = split_name(self._clock.tick()[0])
             ids = trace.get_current_span().get_span_context()
             record.hlc = f"{wall:019d}.{logical:010d}@{process.hex()}"
             record.trace_id = trace.format_trace_id(ids.trace_id)

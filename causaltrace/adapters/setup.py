@@ -27,7 +27,7 @@ def instrument(app: App, *, tracer_provider: TracerProvider | None = None) -> Ap
         return app
     if tracer_provider is not None:
         process.use_provider(tracer_provider)
-    process.provided()
+    process.recorder()  # takes up a provider that is already set
     process.serves_http = True
     process.run.app_module = sys._getframe(1).f_globals.get("__name__", "__main__")
     httpx.instrument_every_client()

@@ -11,7 +11,7 @@ import string
 import struct
 from collections.abc import Iterable, Iterator
 
-from causaltrace.clocks.hybrid import LOGICAL_BITS, LOGICAL_MASK
+from causaltrace.clocks.hybrid import LOGICAL_MASK, Hlc, Timestamp
 
 CAPACITY = 16
 PROCESS_BYTES = 6
@@ -21,6 +21,7 @@ PROCESS_DIGITS = PROCESS_BYTES * 4 // 3
 HLC_DIGITS = HLC_BYTES * 4 // 3
 
 _ENTRY = struct.Struct(f"{PROCESS_BYTES}s{HLC_BYTES}s")
+_pack_entry = struct.Struct(f">{PROCESS_BYTES}sQI").pack
 _NAME = re.compile(rb"(0|[1-9][0-9]{0,18})\.(0|[1-9][0-9]{0,9})@([0-9a-f]{12})")
 _ALPHABET = (string.ascii_uppercase + string.ascii_lowercase + string.digits).encode()
 _NO_DIGIT = 255
@@ -36,22 +37,30 @@ _LAYOUTS = [
 _SPLIT_BY_LENGTH = {layout.size: layout.unpack for layout in _LAYOUTS}
 
 
-def encode_name(process_hex: bytes, hlc: int) -> bytes:
-    return b"%d.%d@%b" % (hlc >> LOGICAL_BITS, hlc & LOGICAL_MASK, process_hex)
+def name_format(process: bytes) -> bytes:
+    """With `% hlc`, this gives the name of an event of `process`."""
+    return b"%d.%d@" + binascii.b2a_hex(process)
+
+
+def split_name(name: bytes) -> tuple[bytes, Hlc]:
+    """The process and HLC of an event name. Raises ValueError."""
+    if match := _NAME.fullmatch(name):
+        wall, logical, process = match.groups()
+        hlc = int(wall), int(logical)
+        if hlc[0] < 1 << 63 and hlc[1] <= LOGICAL_MASK:
+            return binascii.a2b_hex(process), hlc
+    raise ValueError("an event name must be <wall ns>.<logical>@<12 hex digits>")
 
 
 def decode_name(name: bytes) -> tuple[bytes, int]:
     """The process and packed HLC of an event name. Raises ValueError."""
-    if match := _NAME.fullmatch(name):
-        wall, logical = int(match[1]), int(match[2])
-        if wall < 1 << 63 and logical <= LOGICAL_MASK:
-            return binascii.a2b_hex(match[3]), wall << LOGICAL_BITS | logical
-    raise ValueError("an event name must be <wall ns>.<logical>@<12 hex digits>")
+    process, hlc = split_name(name)
+    return process, Timestamp(*hlc).pack()
 
 
-def entry_digits(process: bytes, hlc: int) -> bytes:
-    text = binascii.b2a_base64(process + hlc.to_bytes(HLC_BYTES), newline=False)
-    return text.translate(_STANDARD_TO_DIGITS)
+def entry_digits(process: bytes, hlc: Hlc) -> bytes:
+    text = binascii.b2a_base64(_pack_entry(process, hlc[0], hlc[1]))
+    return text.translate(_STANDARD_TO_DIGITS, b"\n")
 
 
 def join_vector(entries: Iterable[bytes], horizon: bytes) -> bytes:

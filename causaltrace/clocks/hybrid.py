@@ -14,7 +14,10 @@ from causaltrace.clocks.locked import Locked
 DEFAULT_MAX_OFFSET_NS = 60 * 10**9
 LOGICAL_BITS = 32
 LOGICAL_MASK = (1 << LOGICAL_BITS) - 1
-NOTHING = -1  # below every packed timestamp
+
+Hlc = tuple[int, int]  # a Timestamp as a plain tuple, which costs less to make
+
+NOTHING: Hlc = (-1, LOGICAL_MASK)  # just below the first timestamp
 
 
 class Timestamp(NamedTuple):
@@ -32,12 +35,12 @@ class Timestamp(NamedTuple):
         return (self.wall << LOGICAL_BITS) + self.logical
 
 
-def advance(last: int, physical_ns: int, remote: int, max_offset_ns: int) -> int:
-    """The packed timestamp after `last`, and after `remote` unless that is too far ahead."""
-    if remote > last and (remote >> LOGICAL_BITS) - physical_ns <= max_offset_ns:
-        last = remote
-    floor = physical_ns << LOGICAL_BITS
-    return floor if floor > last else last + 1
+def advance(last: Hlc, physical_ns: int, remote: Hlc, max_offset_ns: int) -> Hlc:
+    """The timestamp after `last`, and after `remote` unless that is too far ahead."""
+    wall, logical = remote if remote > last and remote[0] - physical_ns <= max_offset_ns else last
+    if physical_ns > wall:
+        return physical_ns, 0
+    return (wall, logical + 1) if logical < LOGICAL_MASK else (wall + 1, 0)
 
 
 class HybridClock(Locked):
@@ -57,9 +60,9 @@ class HybridClock(Locked):
 
     def update(self, remote: Timestamp) -> Timestamp:
         """The timestamp of receiving a message that was sent at `remote`."""
-        return self._advance(remote.pack())
+        return self._advance(Timestamp.unpack(remote.pack()))
 
-    def _advance(self, remote: int) -> Timestamp:
+    def _advance(self, remote: Hlc) -> Timestamp:
         with self._lock:
             self._last = advance(self._last, self._physical(), remote, self._max_offset_ns)
-            return Timestamp.unpack(self._last)
+            return Timestamp(*self._last)

@@ -15,13 +15,13 @@ from causaltrace.clocks.encoding import (
     HLC_DIGITS,
     PROCESS_BYTES,
     PROCESS_DIGITS,
-    decode_name,
-    encode_name,
     entry_digits,
     join_vector,
+    name_format,
+    split_name,
     split_vector,
 )
-from causaltrace.clocks.hybrid import DEFAULT_MAX_OFFSET_NS, LOGICAL_BITS, NOTHING, advance
+from causaltrace.clocks.hybrid import DEFAULT_MAX_OFFSET_NS, NOTHING, Hlc, advance
 from causaltrace.clocks.locked import Locked
 from causaltrace.clocks.stamp import Stamp
 
@@ -29,7 +29,8 @@ from causaltrace.clocks.stamp import Stamp
 Event = tuple[bytes, int, int, bytes]
 
 _MAX_READING_NS = 100_000
-_READING_ATTEMPTS = range(3)
+_READING_ATTEMPTS = (1, 2, 3)
+_NO_EVENT_YET = (0, 0)
 _PROCESS, _HLC = slice(PROCESS_DIGITS), slice(PROCESS_DIGITS, None)  # of an entry's digits
 _hlc_of_entry = operator.itemgetter(_HLC)
 
@@ -54,10 +55,10 @@ class ProcessClock(Locked):
         self._entries: dict[bytes, bytes] = {}  # whole entries by their process, all as digits
         self._horizon = bytes(HLC_DIGITS)
         self._vector = join_vector((), self._horizon)
-        self._hlc: int
+        self._hlc: Hlc
         self._begin_incarnation()
 
-    def tick(self, after: int = NOTHING) -> Event:
+    def tick(self, after: Hlc = NOTHING) -> Event:
         """A send or a local event. Only `receive` gives `after`, the HLC of its send."""
         read_monotonic, physical = self._monotonic, self.physical
         with self._lock:
@@ -71,17 +72,17 @@ class ProcessClock(Locked):
                 monotonic = 0
             if wall < 0:
                 wall = 0
-            if (self._hlc >> LOGICAL_BITS) - wall > self._max_offset_ns:
+            if self._hlc[0] - wall > self._max_offset_ns:
                 self._reincarnate()
             self._hlc = hlc = advance(self._hlc, wall, after, self._max_offset_ns)
-            return encode_name(self._process_hex, hlc), wall, monotonic, self._vector
+            return self._name_format % hlc, wall, monotonic, self._vector
 
     def receive(self, name: bytes, vector: bytes) -> tuple[Event, bool]:
         """The receive of a send's name and vector, and whether the HLC adopted the send's time.
 
         Raises ValueError, and changes nothing, if either is malformed.
         """
-        sender, sent = decode_name(name)
+        sender, sent = split_name(name)
         *entries, horizon = split_vector(vector)
         entries.append(entry_digits(sender, sent))
         with self._lock:
@@ -91,9 +92,8 @@ class ProcessClock(Locked):
     def _merge(self, remote: Iterable[bytes], horizon: bytes) -> None:
         entries = self._entries
         for entry in remote:
-            process = entry[_PROCESS]
-            if process not in entries or entry > entries[process]:
-                entries[process] = entry
+            if entry > entries.get(entry[_PROCESS], b""):
+                entries[entry[_PROCESS]] = entry
         entries.pop(self._process_digits, None)
         if len(entries) > CAPACITY:
             dropped = sorted(entries.values(), key=_hlc_of_entry)[:-CAPACITY]
@@ -106,15 +106,15 @@ class ProcessClock(Locked):
 
     def _begin_incarnation(self) -> None:
         self._process = os.urandom(PROCESS_BYTES)
-        self._process_hex = self._process.hex().encode()
-        self._process_digits = entry_digits(self._process, 0)[_PROCESS]
-        self._hlc = 0
+        self._name_format = name_format(self._process)
+        self._process_digits = entry_digits(self._process, _NO_EVENT_YET)[_PROCESS]
+        self._hlc = _NO_EVENT_YET
 
     def _reincarnate(self) -> None:
         """Go on under a new id that knows all that the old one did."""
         process, hlc = self._process, self._hlc
         self._begin_incarnation()
-        if hlc:
+        if hlc != _NO_EVENT_YET:
             self._merge([entry_digits(process, hlc)], self._horizon)
 
     def _forked(self) -> None:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from causaltrace.clocks.encoding import (
     HLC_BYTES,
     PROCESS_BYTES,
-    decode_name,
     decode_vector,
-    encode_name,
+    name_format,
+    split_name,
 )
 from causaltrace.clocks.hybrid import Timestamp
 from causaltrace.clocks.order import Order
@@ -36,11 +36,12 @@ class Stamp:
     def parse(cls, text: str) -> "Stamp":
         """Read what `str` wrote. Raises ValueError."""
         name, _, vector = text.partition(";")
-        process, hlc = decode_name(name.encode())
-        return cls(int.from_bytes(process), Timestamp.unpack(hlc), vector)
+        process, hlc = split_name(name.encode())
+        return cls(int.from_bytes(process), Timestamp(*hlc), vector)
 
     def __str__(self) -> str:
-        return f"{encode_name(b'%012x' % self.process, self.hlc.pack()).decode()};{self.vector}"
+        name = name_format(self.process.to_bytes(PROCESS_BYTES)) % self.hlc
+        return f"{name.decode()};{self.vector}"
 
     @property
     def horizon(self) -> Timestamp:

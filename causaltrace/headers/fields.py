@@ -14,10 +14,8 @@ _SIGNATURE_LISTS = (b"authorization", b"signature-input", b"signature")
 
 def by_name(headers: Collection[Header]) -> Fields:
     """Headers by lower-case name. Repeats are joined by commas, as any proxy may do."""
-    fields = {}
-    for name, value in headers:
-        fields[name.lower()] = value
-    if len(fields) == len(headers):
+    fields = dict(headers)
+    if len(fields) == len(headers) and b"".join(fields).islower():  # as ASGI servers give them
         return fields
     repeated: dict[bytes, list[bytes]] = {}
     for name, value in headers:
@@ -25,15 +23,20 @@ def by_name(headers: Collection[Header]) -> Fields:
     return {name: b",".join(values) for name, values in repeated.items()}
 
 
-def without(headers: Iterable[Header], names: frozenset[bytes]) -> list[Header]:
-    return [header for header in headers if header[0].lower() not in names]
+def take(headers: Iterable[Header], names: frozenset[bytes]) -> tuple[Fields, list[Header]]:
+    """The fields with these names, as `by_name` would give them, and all the other headers."""
+    taken: Fields = {}
+    others = []
+    for header in headers:
+        if (name := header[0].lower()) in names:
+            taken[name] = taken[name] + b"," + header[1] if name in taken else header[1]
+        else:
+            others.append(header)
+    return taken, others
 
 
-def signed(fields: Fields, target: bytes, names: Iterable[bytes]) -> frozenset[bytes]:
-    """Those of `names` that a request has and that its signature covers."""
-    present = [name for name in names if name in fields]
-    if not present:
-        return frozenset()
+def signed(fields: Fields, target: bytes, present: Iterable[bytes]) -> frozenset[bytes]:
+    """Those of the names `present` in a request that its signature covers."""
     lists = [fields.get(name, b"").lower() for name in _SIGNATURE_LISTS]
     lists.append(target.lower().partition(b"signedheaders=")[2])  # a presigned URL
     return frozenset(name for name in present if any(name in listed for listed in lists))

@@ -34,7 +34,7 @@ def send(carrier: Any, setter: Setter[Any], context: Context) -> None:
         _, stamp = messages.record_send(process, None, context)
     else:
         event = process.clock.tick()
-        process.annotate(span, events.attributes(event, None))
+        process.annotate(span, events.texts(event, None))
         stamp = stamps.write(event[0], event[3], process.settings.keys)
     for name, value in stamp:
         setter.set(carrier, name.decode(), value.decode())

@@ -1,24 +1,25 @@
 """The client's half of an HTTP hop: request sent, response received."""
 
-from collections.abc import Callable, Collection
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from opentelemetry import context
-from opentelemetry.context import Context
-from opentelemetry.trace import SpanKind
+from opentelemetry.trace import SpanKind, TraceFlags
 
 from causaltrace.clocks.process import Event
 from causaltrace.headers import stamps
-from causaltrace.headers.fields import STAMP_NAMES, Fields, by_name, signed, without
+from causaltrace.headers.fields import STAMP_NAMES, Fields, by_name, signed, take
 from causaltrace.headers.stamps import Header
 from causaltrace.tracing import conventions, events, propagation
 from causaltrace.tracing.light_span import SPAN_KEY, LightSpan
-from causaltrace.tracing.recorder import Recorder
+from causaltrace.tracing.otlp import Texts
+from causaltrace.tracing.recorder import Recorder, Traits
 from causaltrace.tracing.tracer import Tracer
 
 Call = tuple[bytes, bytes, bytes, int | None, bytes]  # method, scheme, host, port, target
 
-_CLIENT = SpanKind.CLIENT
+_CLIENT, _SAMPLED = SpanKind.CLIENT, TraceFlags.SAMPLED
 _METHOD_KEYS = frozenset({"http.method", "http.request.method"})
 _CONTEXT_NAMES = STAMP_NAMES | {b"traceparent", b"tracestate"}
 
@@ -34,14 +35,28 @@ def _url(call: Call, kept_query_keys: frozenset[str] | None = None) -> str:
     return url[: conventions.MAX_TEXT] + mark + query
 
 
-def begin(tracer: Tracer, call: Call, headers: list[Header]) -> "ClientHop | None":
-    """None if the call is not to be traced."""
-    settings, parent = tracer.settings, context.get_current()
-    if settings.disabled or propagation.suppressed(parent):
-        return None
-    if settings.excluded_calls and settings.excluded_calls.search(_url(call)):
-        return None
-    return ClientHop(tracer, call, headers, parent)
+@functools.lru_cache(maxsize=conventions.KEPT_TRAITS)
+def _traits(
+    method: bytes,
+    scheme: bytes,
+    host: bytes,
+    port: int | None,
+    status: int,
+    error_type: str | None,
+    cancelled: bool,
+) -> Traits:
+    name, attributes = conventions.of_method(method.decode("latin-1"))
+    attributes["server.address"] = host.decode("latin-1")
+    attributes["server.port"] = port or conventions.DEFAULT_PORTS.get(scheme.decode(), 0)
+    if error_type:
+        attributes["error.type"] = error_type
+        # Cancellation is the caller's choice, and by the conventions not a failure.
+        return Traits(name, attributes, not cancelled)
+    if status:
+        attributes["http.response.status_code"] = int(status)
+    if status >= 400:
+        attributes["error.type"] = str(int(status))
+    return Traits(name, attributes, status >= 400)
 
 
 def _is_span_of_this_call(span: Any) -> bool:
@@ -55,25 +70,34 @@ def _is_span_of_this_call(span: Any) -> bool:
 
 
 class ClientHop:
-    """One attempt. `headers` replace the request's; what `send` returns is added to them last."""
+    """One attempt: `begin`, then `send`, then `answered` or `unanswered`."""
 
-    def __init__(self, tracer: Tracer, call: Call, headers: list[Header], parent: Context) -> None:
-        self._tracer = tracer
-        self._call = call
+    def begin(self, tracer: Tracer, call: Call, headers: list[Header]) -> list[Header] | None:
+        """The headers to send, all but those of `send`. None if the call is not to be traced."""
+        settings, parent = tracer.settings, context.get_current()
+        if settings.disabled or propagation.suppressed(parent):
+            return None
+        if settings.excluded_calls and settings.excluded_calls.search(_url(call)):
+            return None
+        self.tracer = tracer
+        self.call = call
         self._recorder: Recorder | None = None
         self._send: Event | None = None
         self._receive: events.Receive | None = None
         self._status = 0
-        self._error: type[BaseException] | None = None
-        listed = tracer.settings.propagate_to
+        self._error_type: str | None = None
+        self._cancelled = False
+        listed = settings.propagate_to
         self._stamps = listed is None or listed.match(call[2].decode()) is not None
         span: Any = parent.get(SPAN_KEY)
         if type(span) is not LightSpan and _is_span_of_this_call(span):
             span._causaltrace_claimed = True
             added, replaced = [], STAMP_NAMES
         else:
-            self._recorder = recorder = tracer.recorder()
-            span = recorder.start(_CLIENT, parent, tracer.wall_ns(), self._opening)
+            # A child of an unsampled span of ours would be unsampled too, so that one stands in.
+            if type(span) is not LightSpan or span.flags & _SAMPLED:
+                self._recorder = recorder = tracer.recorder()
+                span = recorder.start(_CLIENT, parent, tracer.wall_ns(), self._describe)
             added = propagation.inject(span, parent)
             replaced = _CONTEXT_NAMES
             if len(added) != 1 or added[0][0] != b"traceparent":
@@ -81,65 +105,51 @@ class ClientHop:
         self._span = span
         self.recording: bool = span.is_recording()
         # An app that passes its own request's headers on also passes on that request's context.
-        kept = without(headers, replaced)
-        if len(kept) < len(headers) and (fixed := signed(by_name(headers), call[4], replaced)):
+        stale, kept = take(headers, replaced)
+        if stale and (fixed := signed(by_name(headers), call[4], stale)):
             if fixed & STAMP_NAMES:
                 fixed, self._stamps = fixed | STAMP_NAMES, False
-            kept, added = without(headers, replaced - fixed), without(added, fixed)
-        self.headers = kept + added
+            kept, added = take(headers, replaced - fixed)[1], take(added, fixed)[1]
+        return kept + added
 
     def send(self) -> list[Header]:
-        """Call this just before the request's first byte leaves."""
-        self._send = send = self._tracer.clock.tick()
-        return stamps.write(send[0], send[3], self._tracer.settings.keys) if self._stamps else []
+        """The stamp's headers. Call this just before the request's first byte leaves."""
+        self._send = send = self.tracer.clock.tick()
+        return stamps.write(send[0], send[3], self.tracer.settings.keys) if self._stamps else []
 
     def answered(
         self,
         status: int,
-        headers: Collection[Header],
+        headers: list[Header],
         is_inside: Callable[[Any, Fields], bool],
         peer: Any,
-    ) -> None:
+    ) -> list[Header]:
+        """The response's headers, less the stamp that we asked for."""
         self._status = status
-        fields = by_name(headers) if self._stamps else {}
-        self._receive = self._tracer.receive(fields, is_inside, peer)
+        stamp, headers = take(headers, STAMP_NAMES) if self._stamps else ({}, headers)
+        self._receive = self.tracer.receive(stamp, is_inside, peer)
         if self.recording:
             self._finish()
+        return headers
 
     def unanswered(self, error: BaseException) -> None:
-        self._error = type(error)
+        self._error_type = type(error).__qualname__
+        self._cancelled = not isinstance(error, Exception)
         if self.recording:
             self._finish()
 
     def _finish(self) -> None:
         if self._recorder is None:
-            attributes = self._outcome()
+            texts = events.texts(self._send, self._receive)
             if self._send:  # always, or one that the `causal` propagator put here would remain
-                attributes["causal.send.vector"] = self._send[3].decode()
-            self._tracer.annotate(self._span, attributes)
+                texts[events.SEND_VECTOR] = self._send[3]
+            self.tracer.annotate(self._span, texts, self._error_type)
         else:
-            self._recorder.end(self._span, self._tracer.wall_ns(), self._closing)
+            self._recorder.end(self._span, self.tracer.wall_ns())
 
-    def _outcome(self) -> dict[str, Any]:
-        attributes = events.attributes(self._send, self._receive)
-        if self._error:
-            attributes["error.type"] = self._error.__qualname__
-        return attributes
-
-    def _opening(self) -> tuple[str, dict[str, Any]]:
-        method, scheme, host, port, _ = self._call
-        name, attributes = conventions.of_method(method.decode("latin-1"))
-        attributes["server.address"] = host.decode("latin-1")
-        attributes["server.port"] = port or conventions.DEFAULT_PORTS.get(scheme.decode(), 0)
-        attributes["url.full"] = _url(self._call, self._tracer.settings.kept_query_keys)
-        return name, attributes
-
-    def _closing(self) -> tuple[None, dict[str, Any], bool]:
-        attributes = self._outcome()
-        if self._error:
-            # Cancellation is the caller's choice, and by the conventions not a failure.
-            return None, attributes, issubclass(self._error, Exception)
-        attributes["http.response.status_code"] = status = int(self._status)
-        if status >= 400:
-            attributes["error.type"] = str(status)
-        return None, attributes, status >= 400
+    def _describe(self) -> tuple[Traits, Texts]:
+        method, scheme, host, port, _ = call = self.call
+        texts = events.texts(self._send, self._receive)
+        texts["url.full"] = _url(call, self.tracer.settings.kept_query_keys).encode()
+        status, error_type, cancelled = self._status, self._error_type, self._cancelled
+        return _traits(method, scheme, host, port, status, error_type, cancelled), texts

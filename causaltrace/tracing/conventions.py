@@ -3,6 +3,8 @@
 from typing import Any
 
 MAX_TEXT = 2048
+MAX_METHOD = 64
+KEPT_TRAITS = 1024  # for each side: routes or hosts, times methods, times outcomes
 DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 
 _METHODS = frozenset(
@@ -14,7 +16,8 @@ def of_method(method: str) -> tuple[str, dict[str, Any]]:
     """The span's name so far, and its first attributes."""
     if method in _METHODS:
         return method, {"http.request.method": method}
-    return "HTTP", {"http.request.method": "_OTHER", "http.request.method_original": method[:64]}
+    original = method[:MAX_METHOD]
+    return "HTTP", {"http.request.method": "_OTHER", "http.request.method_original": original}
 
 
 def redacted(query: str, kept_keys: frozenset[str]) -> str:

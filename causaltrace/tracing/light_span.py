@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
+from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags, TraceState
 
 from causaltrace.tracing import otlp
 
@@ -14,26 +15,36 @@ from causaltrace.tracing import otlp
 (SPAN_KEY,) = trace.set_span_in_context(trace.INVALID_SPAN, Context())
 
 _MAX_ITEMS = 128  # of attributes, and of events and links together, that an app may add
-_NO_ATTRIBUTES: Mapping[str, Any] = {}
+
+
+@dataclass
+class Additions:
+    """What an app adds to one of our spans."""
+
+    name: str | None = None
+    attributes: dict[str, Any] = field(default_factory=dict)
+    status: bytes = b""
+    events_and_links: list[bytes] = field(default_factory=list)
 
 
 class LightSpan(trace.Span):
-    """Ids are lower-case hex, as in `traceparent`. Whatever an app adds is kept beside ours."""
+    """Ids are lower-case hex, as in `traceparent`."""
 
-    begun: Any  # the recorder's, while it records
-
-    def __init__(self, trace_id: bytes, span_id: bytes, flags: int, remote: bool = False) -> None:
-        # Not defaults on the class, which would make every use of these several times slower.
+    def __init__(
+        self,
+        trace_id: bytes,
+        span_id: bytes,
+        flags: int,
+        trace_state: TraceState | None,
+        remote: bool,
+    ) -> None:
         self.trace_id = trace_id
         self.span_id = span_id
         self.flags = flags
+        self.trace_state = trace_state
         self.remote = remote
-        self.recording = False
-        self.trace_state: trace.TraceState | None = None
-        self.apps_name: str | None = None
-        self.apps_attributes = _NO_ATTRIBUTES
-        self.apps_status = b""
-        self.events_and_links: tuple[bytes, ...] = ()
+        self.begun: Any = None  # the recorder's, while it records
+        self.additions: Additions | None = None
 
     @classmethod
     def of(cls, span: trace.Span) -> "LightSpan | None":
@@ -41,31 +52,30 @@ class LightSpan(trace.Span):
         ids = span.get_span_context()
         if not ids.is_valid:
             return None
-        light = cls(b"%032x" % ids.trace_id, b"%016x" % ids.span_id, ids.trace_flags)
-        light.remote, light.trace_state = ids.is_remote, ids.trace_state or None
-        return light
+        trace_id, span_id = b"%032x" % ids.trace_id, b"%016x" % ids.span_id
+        return cls(trace_id, span_id, ids.trace_flags, ids.trace_state or None, ids.is_remote)
 
     def get_span_context(self) -> SpanContext:
         trace_id, span_id = int(self.trace_id, 16), int(self.span_id, 16)
         return SpanContext(trace_id, span_id, self.remote, TraceFlags(self.flags), self.trace_state)
 
     def is_recording(self) -> bool:
-        return self.recording
+        return self.begun is not None
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
         for key, value in attributes.items():
             self.set_attribute(key, value)
 
     def set_attribute(self, key: str, value: Any) -> None:
-        known = self.apps_attributes
-        if self.recording and (len(known) < _MAX_ITEMS or key in known):
-            self.apps_attributes = {**known, key: value}
+        known = self._additions().attributes
+        if len(known) < _MAX_ITEMS or key in known:
+            known[key] = value
 
     def update_name(self, name: str) -> None:
-        self.apps_name = name
+        self._additions().name = name
 
     def set_status(self, status: Status | StatusCode, description: str | None = None) -> None:
-        self.apps_status = otlp.status(
+        self._additions().status = otlp.status(
             status if isinstance(status, Status) else Status(status, description)
         )
 
@@ -89,5 +99,13 @@ class LightSpan(trace.Span):
         """Only the recorder that began this span ends it."""
 
     def _add(self, encoded: bytes) -> None:
-        if self.recording and len(self.events_and_links) < _MAX_ITEMS:
-            self.events_and_links += (encoded,)
+        if len(known := self._additions().events_and_links) < _MAX_ITEMS:
+            known.append(encoded)
+
+    def _additions(self) -> Additions:
+        """Where to put what an app adds, which is discarded unless this span is recording."""
+        if self.begun is None:
+            return Additions()
+        if self.additions is None:
+            self.additions = Additions()
+        return self.additions

@@ -9,6 +9,7 @@ from opentelemetry.trace import SpanKind
 from causaltrace.clocks.process import stamp_of
 from causaltrace.clocks.stamp import Stamp
 from causaltrace.tracing import events, log, tracer
+from causaltrace.tracing.recorder import Traits
 
 _EPOCH = datetime.datetime.fromtimestamp(0, datetime.UTC)
 
@@ -52,9 +53,8 @@ def _mark(name: str, attributes: dict[str, Any]) -> Stamp:
     event = process.clock.tick()
     if not process.settings.disabled:
         try:
-            attributes |= events.attributes(event, None, events.MARK)
-            parent = context.get_current()
-            process.record_moment(str(name), SpanKind.INTERNAL, parent, attributes, event[1])
+            traits, texts = Traits(str(name), attributes), events.texts(event, None, events.MARK)
+            process.record_moment(SpanKind.INTERNAL, context.get_current(), event[1], traits, texts)
         except Exception as error:
             log.fault(error)
     return stamp_of(event)

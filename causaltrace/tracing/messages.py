@@ -12,7 +12,7 @@ from causaltrace.headers import stamps
 from causaltrace.headers.fields import Fields, by_name
 from causaltrace.headers.stamps import Header
 from causaltrace.tracing import events, log, propagation, tracer
-from causaltrace.tracing.recorder import Recorder
+from causaltrace.tracing.recorder import Recorder, Traits
 from causaltrace.tracing.tracer import Tracer
 
 MessageHeaders = Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None
@@ -34,11 +34,12 @@ def _as_bytes(text: str | bytes) -> bytes:
     return text.encode(errors="replace") if isinstance(text, str) else text
 
 
-def _describe(operation: str, destination: str | None) -> tuple[str, dict[str, Any]]:
+def _traits(operation: str, destination: str | None) -> Traits:
     attributes = {"messaging.operation.name": operation, "messaging.operation.type": operation}
     if destination is None:
-        return operation, attributes
-    return f"{operation} {destination}", attributes | {"messaging.destination.name": destination}
+        return Traits(operation, attributes)
+    attributes["messaging.destination.name"] = destination
+    return Traits(f"{operation} {destination}", attributes)
 
 
 def record_send(
@@ -46,9 +47,8 @@ def record_send(
 ) -> tuple[trace.Span, list[Header]]:
     """A send event, on a span of its own."""
     event = process.clock.tick()
-    name, attributes = _describe("send", destination)
-    attributes |= events.attributes(event, None)
-    span = process.record_moment(name, SpanKind.PRODUCER, parent, attributes, event[1])
+    traits, texts = _traits("send", destination), events.texts(event, None)
+    span = process.record_moment(SpanKind.PRODUCER, parent, event[1], traits, texts)
     return span, stamps.write(event[0], event[3], process.settings.keys)
 
 
@@ -56,9 +56,8 @@ def record_receive(
     process: Tracer, destination: str | None, receive: events.Receive, sender: Context
 ) -> None:
     """A receive event, on a span of its own in the sender's trace."""
-    name, attributes = _describe("receive", destination)
-    attributes |= events.attributes(None, receive)
-    process.record_moment(name, SpanKind.CONSUMER, sender, attributes, receive[0][1])
+    traits, texts = _traits("receive", destination), events.texts(None, receive)
+    process.record_moment(SpanKind.CONSUMER, sender, receive[0][1], traits, texts)
 
 
 def send_message(destination: str) -> dict[str, str]:
@@ -92,41 +91,40 @@ def receive_messages(destination: str, *headers: MessageHeaders) -> Iterator[Non
     if begun is None:
         yield
         return
-    recorder, span, parent = begun
+    recorder, span, parent, traits = begun
     token = context.attach(trace.set_span_in_context(span, parent))
-    outcome = {}
     try:
         yield
     except BaseException as error:
-        outcome["error.type"] = type(error).__qualname__
+        traits.attributes["error.type"], traits.failed = type(error).__qualname__, True
         raise
     finally:
         context.detach(token)
         try:
-            recorder.end(span, process.wall_ns(), lambda: (None, outcome, bool(outcome)))
+            recorder.end(span, process.wall_ns())
         except Exception as error:
             log.fault(error)
 
 
 def _begin_processing(
     process: Tracer, destination: str, messages: Sequence[Fields]
-) -> tuple[Recorder, trace.Span, Context]:
-    name, attributes = _describe("process", destination)
+) -> tuple[Recorder, trace.Span, Context, Traits]:
+    traits, texts = _traits("process", destination), {}
     # Whoever can write to the app's broker is inside.
     receives = [process.receive(fields, lambda *_: True, None) for fields in messages]
     senders = [propagation.extract(fields) for fields in messages]
     sent_by = [trace.get_current_span(sender).get_span_context() for sender in senders]
     parent, links = context.get_current(), []
     if len(messages) == 1:
-        attributes |= events.attributes(None, receives[0])
+        texts = events.texts(None, receives[0])
         if sent_by[0].is_valid:
             parent = senders[0]
     else:
         for receive, sender in zip(receives, senders, strict=True):
             if receive[1] or receive[2]:
                 record_receive(process, destination, receive, sender)
-        attributes["messaging.batch.message_count"] = len(messages)
+        traits.attributes["messaging.batch.message_count"] = len(messages)
         links = [Link(ids) for ids in sent_by if ids.is_valid]
     recorder, start_ns = process.recorder(), receives[-1][0][1]
-    span = recorder.start(SpanKind.CONSUMER, parent, start_ns, lambda: (name, attributes), links)
-    return recorder, span, parent
+    span = recorder.start(SpanKind.CONSUMER, parent, start_ns, lambda: (traits, texts), links)
+    return recorder, span, parent, traits

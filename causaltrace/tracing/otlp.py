@@ -8,18 +8,20 @@ import functools
 import itertools
 import operator
 import struct
+from binascii import a2b_hex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from opentelemetry.trace import Link, SpanKind, Status, StatusCode, TraceState
 
 Attributes = Mapping[str, Any]
+Texts = dict[str, bytes]  # string attributes, in UTF-8
 Origin = tuple[bytes, bytes]  # the encoded resource and scope that a span belongs to
 
 _UINT64 = (1 << 64) - 1
 _SPAN_ATTRIBUTES = 9
 _HAS_IS_REMOTE, _IS_REMOTE = 0x100, 0x200
-_TIMES = struct.Struct("<BQBQ")
+_pack_times = struct.Struct("<BQBQ").pack
 
 
 def _varint(number: int) -> bytes:
@@ -93,46 +95,51 @@ def attributes(field: int, values: Attributes | None) -> bytes:
     return b"".join(parts)
 
 
-def _ids(trace_id: bytes, span_id: bytes, state: TraceState | None) -> bytes:
-    ids = b"\x0a\x10%b\x12\x08%b" % (trace_id, span_id)
-    return ids + _text(3, state.to_header()) if state else ids
-
-
-def flags(trace_flags: int, remote: bool) -> int:
+def _flags(trace_flags: int, remote: bool) -> int:
     return trace_flags | _HAS_IS_REMOTE | (_IS_REMOTE if remote else 0)
 
 
-@functools.lru_cache(maxsize=1024)
-def _name_kind_flags(name: str, kind: int, span_flags: int) -> bytes:
+@functools.lru_cache(maxsize=256)
+def _kind_and_flags(kind: int, trace_flags: int, remote: bool) -> bytes:
     # The API numbers the kinds from 0, and OTLP from 1.
-    return _text(5, name) + struct.pack("<BB2sI", 0x30, kind + 1, b"\x85\x01", span_flags)
+    return struct.pack("<BB2sI", 0x30, kind + 1, b"\x85\x01", _flags(trace_flags, remote))
 
 
 def span(
     trace_id: bytes,
     span_id: bytes,
     state: TraceState | None,
+    trace_flags: int,
     parent_id: bytes,
-    span_flags: int,
-    name: str,
+    remote: bool,
     kind: SpanKind,
     start_ns: int,
     end_ns: int,
-    values: Attributes | None,
+    rest: bytes,
+    texts: Texts,
 ) -> bytes:
-    """A Span message. What `event`, `links`, `status` and `more` return may be appended to it."""
-    return b"".join(
-        (
-            _ids(trace_id, span_id, state),
-            parent_id and b"\x22\x08" + parent_id,
-            _name_kind_flags(name, kind._value_, span_flags),
-            _TIMES.pack(0x39, start_ns, 0x41, end_ns),
-            attributes(_SPAN_ATTRIBUTES, values),
-        )
-    )
+    """A Span message, from ids in hex.
+
+    `rest` is any run of what `name`, `more`, `event`, `links` and `status` return.
+    """
+    parts = [
+        a2b_hex(b"0a10%b1208%b%b" % (trace_id, span_id, parent_id and b"2208" + parent_id)),
+        _kind_and_flags(kind._value_, trace_flags, remote),
+        _pack_times(0x39, start_ns, 0x41, end_ns),
+        rest,
+    ]
+    if state:
+        parts.append(_text(3, state.to_header()))
+    for key, text in texts.items():
+        parts += _before_string(_SPAN_ATTRIBUTES, key, len(text)), text
+    return b"".join(parts)
 
 
-def more(values: Attributes) -> bytes:
+def name(text: str) -> bytes:
+    return _text(5, text)
+
+
+def more(values: Attributes | None) -> bytes:
     return attributes(_SPAN_ATTRIBUTES, values)
 
 
@@ -144,8 +151,9 @@ def links(linked: Iterable[Link]) -> bytes:
     parts = []
     for link in linked:
         to = link.context
-        ids = _ids(to.trace_id.to_bytes(16), to.span_id.to_bytes(8), to.trace_state)
-        link_flags = struct.pack("<BI", 0x35, flags(to.trace_flags, to.is_remote))
+        ids = _nested(1, to.trace_id.to_bytes(16)) + _nested(2, to.span_id.to_bytes(8))
+        ids += _text(3, to.trace_state.to_header())
+        link_flags = struct.pack("<BI", 0x35, _flags(to.trace_flags, to.is_remote))
         parts.append(_nested(13, ids + attributes(4, link.attributes) + link_flags))
     return b"".join(parts)
 
@@ -166,8 +174,13 @@ def origin(resource: Attributes, scope: str, version: str | None, schema_url: st
 def request(spans: Sequence[tuple[Origin, bytes]]) -> bytes:
     """An ExportTraceServiceRequest."""
     by_origin = operator.itemgetter(0)
-    parts = []
+    parts: list[bytes] = []
     for (resource, scope), group in itertools.groupby(sorted(spans, key=by_origin), by_origin):
-        scope_spans = b"".join([scope, *(_nested(2, encoded) for _, encoded in group)])
-        parts.append(_nested(1, resource + _nested(2, scope_spans)))
+        # Lengths are added up, so that the spans are copied only once.
+        inner = [scope]
+        for _, encoded in group:
+            inner += _head(2, len(encoded)), encoded
+        length = sum(map(len, inner))
+        before = resource + _head(2, length)
+        parts += _head(1, len(before) + length), before, *inner
     return b"".join(parts)

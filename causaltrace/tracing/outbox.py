@@ -83,7 +83,7 @@ class Outbox(Locked):
                     log.fault(error)
                     self._dropped += 1
             while self._bytes > self._max_bytes:
-                self._pop()
+                self._bytes -= len(queue.popleft()[1]) + _OVERHEAD_BYTES
                 self._dropped += 1
             if len(queue) >= self._batch_size:
                 self._full.set()
@@ -111,11 +111,6 @@ class Outbox(Locked):
         self._closed = True
         self._hurry.set()
         self._full.set()
-
-    def _pop(self) -> Queued:
-        queued = self._queue.popleft()
-        self._bytes -= len(queued[1]) + _OVERHEAD_BYTES
-        return queued
 
     def _start(self) -> None:
         with self._lock:
@@ -176,9 +171,13 @@ class Outbox(Locked):
 
     def _take(self) -> list[Queued]:
         with self._lock:
-            batch, floor = self._held, self._bytes - _MAX_BATCH_BYTES
-            while self._queue and len(batch) < self._batch_size and self._bytes > floor:
-                batch.append(self._pop())
+            batch, queue, size = self._held, self._queue, 0
+            for _ in range(min(len(queue), self._batch_size)):
+                batch.append(queued := queue.popleft())
+                size += len(queued[1]) + _OVERHEAD_BYTES
+                if size >= _MAX_BATCH_BYTES:
+                    break
+            self._bytes -= size
             return batch
 
     def _drop(self, batch: list[Queued]) -> None:

@@ -67,11 +67,11 @@ class ConformingTraceContext(TraceContextTextMapPropagator):
 def _remote_parent(header: bytes, state: bytes | None) -> LightSpan | None:
     if (ids := trace_context.parent(header)) is None:
         return None
-    parent = LightSpan(*ids, True)
+    trace_state = None
     if state and (members := trace_context.state(state)):
-        parent.trace_state = TraceState()
-        parent.trace_state._dict = members  # its constructor knows only level 1's keys
-    return parent
+        trace_state = TraceState()
+        trace_state._dict = members  # its constructor knows only level 1's keys
+    return LightSpan(ids[0], ids[1], ids[2], trace_state, True)
 
 
 @functools.lru_cache(maxsize=1)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
@@ -12,7 +12,7 @@ from opentelemetry.trace import Link, Span, SpanKind, StatusCode, TracerProvider
 
 from causaltrace.tracing import log, otlp
 from causaltrace.tracing.outbox import Outbox
-from causaltrace.tracing.recorder import SCHEMA_URL, SCOPE, Closing, Opening
+from causaltrace.tracing.recorder import SCHEMA_URL, SCOPE, Describe, decoded
 from causaltrace.tracing.run import Run
 
 
@@ -32,29 +32,35 @@ class ProviderRecorder:
         kind: SpanKind,
         parent: Context,
         start_ns: int,
-        opening: Opening,
+        describe: Describe,
         links: Sequence[Link] = (),
     ) -> Span:
-        name, attributes = opening()
-        span = self._tracer.start_span(name, parent, kind, attributes, links, start_ns)
-        if not span.is_recording():
+        traits, texts = describe()
+        attributes = traits.attributes | decoded(texts)
+        span = self._tracer.start_span(traits.name, parent, kind, attributes, links, start_ns)
+        if span.is_recording():
+            cast(Any, span)._causaltrace_begun = describe, traits.name, attributes
+            if clock := self.missing_from(span):
+                span.set_attributes(clock)
+        else:
             self._run.left_unsampled()
-        elif clock := self.missing_from(span):
-            span.set_attributes(clock)
         return span
 
-    def end(self, span: Any, end_ns: int, closing: Closing | None = None) -> None:
-        if closing and span.is_recording():
-            suffix, attributes, failed = closing()
-            span.set_attributes(attributes)
-            if suffix and hasattr(span, "name"):
-                span.update_name(f"{span.name} {suffix}")
-            if failed:
+    def end(self, span: Any, end_ns: int) -> None:
+        if span.is_recording():
+            describe, name, given = span._causaltrace_begun
+            del span._causaltrace_begun  # a cycle, which would be freed late
+            traits, texts = describe()
+            # Only what is new, since the app may have changed the rest, to hide it, say.
+            attributes = traits.attributes | decoded(texts)
+            span.set_attributes({key: attributes[key] for key in attributes if key not in given})
+            if traits.name != name and hasattr(span, "name"):
+                span.update_name(span.name + traits.name.removeprefix(name))
+            if traits.failed:
                 span.set_status(StatusCode.ERROR)
         span.end(end_ns)
 
     def missing_from(self, span: Span) -> dict[str, str]:
-        """What a span must say of this run, if its resource does not."""
         if self._described is not self._run.attributes:
             self._describe_resource()
         return {} if getattr(span, "resource", self) is self._resource else self._described
@@ -96,24 +102,26 @@ class _Copier(SpanProcessor):
             self._origin_of.cache_clear()
         ids, parent = span.context, span.parent
         assert ids is not None
-        parts = [
-            otlp.span(
-                ids.trace_id.to_bytes(16),
-                ids.span_id.to_bytes(8),
-                ids.trace_state,
-                parent.span_id.to_bytes(8) if parent else b"",
-                otlp.flags(ids.trace_flags, parent is not None and parent.is_remote),
-                span.name,
-                span.kind,
-                span.start_time or 0,
-                span.end_time or 0,
-                span.attributes,
-            ),
+        rest = [
+            otlp.name(span.name),
+            otlp.more(span.attributes),
             *(otlp.event(event.name, event.timestamp, event.attributes) for event in span.events),
             otlp.links(span.links),
             otlp.status(span.status),
         ]
-        return self._origin_of(span.instrumentation_scope), b"".join(parts)
+        return self._origin_of(span.instrumentation_scope), otlp.span(
+            b"%032x" % ids.trace_id,
+            b"%016x" % ids.span_id,
+            ids.trace_state,
+            ids.trace_flags,
+            b"%016x" % parent.span_id if parent else b"",
+            parent is not None and parent.is_remote,
+            span.kind,
+            span.start_time or 0,
+            span.end_time or 0,
+            b"".join(rest),
+            {},
+        )
 
     def _origin(self, scope: InstrumentationScope | None) -> otlp.Origin:
         scope = scope or InstrumentationScope("")

@@ -11,13 +11,16 @@ from opentelemetry.trace import NonRecordingSpan, Span, SpanKind
 
 from causaltrace.clocks.process import Event
 from causaltrace.headers import stamps
-from causaltrace.headers.fields import STAMP_NAMES, Fields, without
+from causaltrace.headers.fields import STAMP_NAMES, Fields, take
 from causaltrace.headers.stamps import Header
 from causaltrace.tracing import conventions, events, propagation
 from causaltrace.tracing.light_span import SPAN_KEY
+from causaltrace.tracing.otlp import Texts
+from causaltrace.tracing.recorder import Recorder, Traits
 from causaltrace.tracing.tracer import Tracer
 
-Request = tuple[str, str, str, bytes, str]  # method, scheme, path, query, HTTP version
+# Method, scheme, authority, path, query, HTTP version.
+Request = tuple[str, str, bytes, str, bytes, str]
 
 _SERVER = SpanKind.SERVER
 
@@ -37,7 +40,6 @@ def span_of_this_request() -> Span | None:
     return span if getattr(span, "kind", None) is _SERVER and span.is_recording() else None
 
 
-@functools.lru_cache(maxsize=256)
 def _of_authority(scheme: str, authority: bytes) -> dict[str, Any]:
     try:
         parts = urlsplit("//" + authority.decode("latin-1"))
@@ -47,19 +49,41 @@ def _of_authority(scheme: str, authority: bytes) -> dict[str, Any]:
     return {"server.address": parts.hostname, "server.port": port} if parts.hostname else {}
 
 
+@functools.lru_cache(maxsize=conventions.KEPT_TRAITS)
+def _traits(
+    method: str,
+    scheme: str,
+    version: str,
+    authority: bytes,
+    route: str | None,
+    status: int,
+    error_type: str | None,
+) -> Traits:
+    name, attributes = conventions.of_method(method)
+    attributes |= {"url.scheme": scheme, "network.protocol.version": version}
+    attributes |= _of_authority(scheme, authority)
+    outcome = {
+        "http.route": route,
+        "http.response.status_code": int(status),
+        "error.type": error_type,
+    }
+    attributes |= {key: value for key, value in outcome.items() if value}
+    return Traits(f"{name} {route}" if route else name, attributes, error_type is not None)
+
+
 class ServerHop:
     """Stamps `adopted`, or else makes a span and has it current until `leave`."""
 
     def __init__(
         self,
         tracer: Tracer,
+        recorder: Recorder,
         request: Request,
         fields: Fields,
         peer: str | None,
         adopted: Span | None,
     ) -> None:
         self._tracer = tracer
-        self.finished = False
         self._token: Any = None
         self._send: Event | None = None
         self._status = 0
@@ -69,21 +93,21 @@ class ServerHop:
         span: Any = adopted
         if span is None:
             self._request = request
-            self._authority = fields.get(b"host", b"")
-            self._recorder = recorder = tracer.recorder()
+            self._recorder = recorder
             parent = propagation.extract(fields)
-            span = recorder.start(_SERVER, parent, receive[0][1], self._opening)
+            span = recorder.start(_SERVER, parent, receive[0][1], self._describe)
             self._token = context.attach(Context({**parent, SPAN_KEY: span}))
         span._causaltrace_claimed = True
         self._span: Span = span
-        self.wants_route = adopted is None and span.is_recording()
+        self.wants_route = adopted is None
+        self.wants_finish: bool = adopted is not None or span.is_recording()
 
     def respond(
         self, status: int, headers: Iterable[Header], error: BaseException | None
     ) -> list[Header]:
         """The response's headers. Only a sender whose stamp was accepted gets one back."""
         tracer = self._tracer
-        headers = without(headers, STAMP_NAMES)
+        _, headers = take(headers, STAMP_NAMES)
         self._status = status
         if status >= 500:
             self._error_type = type(error).__qualname__ if error else str(int(status))
@@ -91,45 +115,33 @@ class ServerHop:
         if self._receive[1]:
             headers += stamps.write(send[0], send[3], tracer.settings.keys)
         if self._token is None:  # now, since its owner ends the span with the response's last part
-            tracer.annotate(self._span, self._stamps())
+            self._annotate()
         return headers
 
     def finish(self, route: str | None, error_type: str | None = None) -> None:
-        self.finished = True
+        self.wants_finish = False
         self._route = route
         self._error_type = error_type or self._error_type
         if self._token is not None:
-            self._recorder.end(self._span, self._tracer.wall_ns(), self._closing)
+            self._recorder.end(self._span, self._tracer.wall_ns())
         elif error_type:
-            self._tracer.annotate(self._span, self._stamps())
+            self._annotate()
 
     def leave(self) -> None:
         if self._token is not None:
             context.detach(self._token)
             self._token = None  # it holds a context, which the wait for export must not keep
 
-    def _stamps(self) -> dict[str, Any]:
-        attributes = events.attributes(self._send, self._receive)
-        if self._error_type:
-            attributes["error.type"] = self._error_type
-        return attributes
+    def _annotate(self) -> None:
+        self._tracer.annotate(self._span, events.texts(self._send, self._receive), self._error_type)
 
-    def _opening(self) -> tuple[str, dict[str, Any]]:
-        method, scheme, path, query, version = self._request
-        name, attributes = conventions.of_method(method)
-        attributes["url.scheme"] = scheme
-        attributes["url.path"] = path[: conventions.MAX_TEXT]
+    def _describe(self) -> tuple[Traits, Texts]:
+        method, scheme, authority, path, query, version = self._request
+        texts = events.texts(self._send, self._receive)
+        texts["url.path"] = path[: conventions.MAX_TEXT].encode("utf-8", "replace")
         if query:
             kept_keys = self._tracer.settings.kept_query_keys
-            attributes["url.query"] = conventions.redacted(query.decode("latin-1"), kept_keys)
-        attributes["network.protocol.version"] = version
-        attributes.update(_of_authority(scheme, self._authority[:300]))
-        return name, attributes
-
-    def _closing(self) -> tuple[str | None, dict[str, Any], bool]:
-        attributes = self._stamps()
-        if self._status:
-            attributes["http.response.status_code"] = int(self._status)
-        if self._route:
-            attributes["http.route"] = self._route
-        return self._route, attributes, self._error_type is not None
+            texts["url.query"] = conventions.redacted(query.decode("latin-1"), kept_keys).encode()
+        method, authority = method[: conventions.MAX_METHOD], authority[:300]
+        route, status, error_type = self._route, self._status, self._error_type
+        return _traits(method, scheme, version, authority, route, status, error_type), texts

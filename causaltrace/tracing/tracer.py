@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -12,14 +12,16 @@ from causaltrace.clocks.locked import Locked
 from causaltrace.clocks.process import ProcessClock
 from causaltrace.headers import stamps
 from causaltrace.headers.fields import Fields
+from causaltrace.headers.stamps import HLC, VECTOR
 from causaltrace.headers.trust import Trust
 from causaltrace.tracing import log, machine, propagation
 from causaltrace.tracing.destination import added_destination, standard_destination
 from causaltrace.tracing.events import Receive
+from causaltrace.tracing.otlp import Texts
 from causaltrace.tracing.outbox import FLUSH_TIMEOUT_S, Outbox
 from causaltrace.tracing.own_spans import OwnRecorder
 from causaltrace.tracing.provider_spans import ProviderRecorder
-from causaltrace.tracing.recorder import Recorder
+from causaltrace.tracing.recorder import Recorder, Traits, decoded
 from causaltrace.tracing.run import Run
 from causaltrace.tracing.settings import Settings
 
@@ -45,17 +47,17 @@ class Tracer(Locked):
         self.run = Run()
         self.serves_http = False
         self._logged: set[str] = set()
-        self._provided: ProviderRecorder | None = None
+        self.provided: ProviderRecorder | None = None
         added = added_destination()
         self._added = Outbox(added, self.wall_ns) if added else None
         self._outboxes = [self._added] if self._added else []
-        self._own: OwnRecorder | None = None
+        self._recorder: Recorder
         if type(provider := trace.get_tracer_provider()) is not trace.ProxyTracerProvider:
             self.use_provider(provider)  # then the standard variables are the provider's to read
         else:
             if standard := standard_destination(added):
                 self._outboxes.append(Outbox(standard, self.wall_ns))
-            self._own = OwnRecorder(self.run, self._outboxes)
+            self._recorder = OwnRecorder(self.run, self._outboxes)
 
     def wall_ns(self) -> int:
         wall = self.clock.physical()
@@ -63,43 +65,40 @@ class Tracer(Locked):
 
     def use_provider(self, provider: trace.TracerProvider) -> None:
         with self._lock:
-            if self._provided is None:
-                self._provided = ProviderRecorder(provider, self.run, self._added)
+            if self.provided is None:
+                self._recorder = self.provided = ProviderRecorder(provider, self.run, self._added)
                 propagation.make_global_conform()
 
-    def provided(self) -> ProviderRecorder | None:
+    def recorder(self) -> Recorder:
         """Asked again for every span, since an app may set its provider after `instrument`."""
         # `get_tracer_provider` would search the environment each time while there is none.
-        if self._provided is None and trace._TRACER_PROVIDER is not None:
+        if self.provided is None and trace._TRACER_PROVIDER is not None:
             self.use_provider(trace.get_tracer_provider())
-        return self._provided
-
-    def recorder(self) -> Recorder:
-        recorder = self.provided() or self._own
-        assert recorder is not None
-        return recorder
+        return self._recorder
 
     def record_moment(
-        self, name: str, kind: SpanKind, parent: Context, attributes: dict[str, Any], at_ns: int
+        self, kind: SpanKind, parent: Context, at_ns: int, traits: Traits, texts: Texts
     ) -> trace.Span:
         """A span with no duration, for one event."""
         recorder = self.recorder()
-        span = recorder.start(kind, parent, at_ns, lambda: (name, attributes))
+        span = recorder.start(kind, parent, at_ns, lambda: (traits, texts))
         recorder.end(span, at_ns)
         return span
 
-    def annotate(self, span: trace.Span, attributes: dict[str, Any]) -> None:
+    def annotate(self, span: trace.Span, texts: Texts, error_type: str | None = None) -> None:
         """Put events on a span that the app's instrumentation made."""
-        provided = self.provided()
         if span.is_recording():
-            attributes.update(provided.missing_from(span) if provided else self.run.attributes)
+            attributes = decoded(texts)
+            if error_type:
+                attributes["error.type"] = error_type
+            attributes.update(self.recorder().missing_from(span))
             span.set_attributes(attributes)
         elif not span.get_span_context().trace_flags.sampled:
             self.run.left_unsampled()
 
     def receive(self, fields: Fields, is_inside: Callable[[T, Fields], bool], peer: T) -> Receive:
         """Take in a message with these headers. `is_inside` is asked if there is no key to ask."""
-        name, value = fields.get(stamps.HLC, b""), fields.get(stamps.VECTOR, b"")
+        name, value = fields.get(HLC, b""), fields.get(VECTOR, b"")
         if not name and not value:
             return self.clock.tick(), None, None
         keys = self.settings.keys
