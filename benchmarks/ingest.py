@@ -115,8 +115,9 @@ class Shape:
 
 SHAPES = [
     Shape("stock"),
-    Shape("stamped", 0.5, stamped=True, at_once=1),
+    Shape("stamped", stamped=True),
     Shape("backlog of a slow shop", 0.5, at_once=1),
+    Shape("stamped backlog", 0.5, stamped=True, at_once=1),
     Shape("gzip", 0.5, headers=PROTOBUF | {"content-encoding": "gzip"}),
     Shape("JSON", 0.25, headers={"content-type": "application/json"}),
     Shape("gRPC", 0.5, grpc=True),
@@ -194,7 +195,7 @@ def main() -> None:
             f"| Spans per CPU-second, {shape.name} ({spans:,}) | {result.rate:,.0f} "
             f"| {peer.rate:,.0f} ({name}) | {result.rate / peer.rate:.2f}× |"
         )
-        if shape.name in ("stock", "stamped"):
+        if shape.name in ("stock", "stamped", "stamped backlog"):
             print(f"| Disk a span, {shape.name} | {result.disk_per_span:.1f} B | | |")
             beside = f"{peer.memory / 1e6:,.0f} MB (Jaeger) | {result.memory / peer.memory:.2f}×"
             beside = beside if name == "Jaeger" else "|"

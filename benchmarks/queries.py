@@ -24,8 +24,8 @@ import pyarrow as pa
 from benchmarks import workload
 from benchmarks.ingest import peak_memory
 from benchmarks.senders import Senders, endless
-from causaltrace_collector.formats.otlp import decode_protobufs
 from causaltrace_collector.store.embedded import EmbeddedStore
+from tests.collector.formats.decoding import decode_all
 from tests.collector.served import collector
 
 ROUND_SPANS = 100_000
@@ -56,7 +56,7 @@ def _with(spans: pa.Table, **columns) -> pa.Table:
 def fill(data: Path, rounds: int) -> list[str]:
     """Returns some of the trace ids."""
     bodies = list(workload.requests(ROUND_SPANS, at_once=100))
-    spans, trace_ids = decode_protobufs(bodies)[0].spans.combine_chunks(), []
+    spans, trace_ids = decode_all(bodies).combine_chunks(), []
     hi, lo, start, end = (
         spans[name].to_numpy() for name in ("trace_hi", "trace_lo", "start_ns", "end_ns")
     )

@@ -5,9 +5,11 @@ One span in fifty fails and carries an exception event. `host-3` runs 100 ms beh
 clocks are right. Stamps come from the library's own clocks, so the vectors are real ones.
 """
 
+import heapq
 import random
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 
 import msgspec
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
@@ -62,7 +64,7 @@ class Process:
 
 
 class Shop:
-    """Serves one request after another on simulated time."""
+    """Serves requests on simulated time. Each is a generator of the waits between its steps."""
 
     def __init__(self, stamped: bool, seed: int, start_ns: int) -> None:
         self.random = random.Random(seed)
@@ -74,13 +76,21 @@ class Shop:
         }
         self.finished: list[tuple[Process, dict]] = []
 
-    def trace(self) -> list[tuple[Process, dict]]:
-        self.finished = []
-        self.serve("frontend", self.random.randbytes(16), b"", "203.0.113.7", None)
-        return self.finished
+    def spans(self, at_once: int) -> Iterator[tuple[Process, dict]]:
+        """As they finish, while so many visitors each make one request after another."""
+        visitors = [(self.now_ns, number, self.visit()) for number in range(at_once)]
+        while True:
+            self.now_ns, number, steps = visitors[0]
+            heapq.heapreplace(visitors, (self.now_ns + next(steps), number, steps))
+            yield from self.finished
+            self.finished.clear()
 
-    def wait(self, low_us: int, high_us: int) -> None:
-        self.now_ns += self.random.randrange(low_us * 1000, high_us * 1000)
+    def visit(self) -> Iterator[int]:
+        while True:
+            yield from self.serve("frontend", self.random.randbytes(16), b"", "203.0.113.7", None)
+
+    def wait(self, low_us: int, high_us: int) -> int:
+        return self.random.randrange(low_us * 1000, high_us * 1000)
 
     def begin(self, process, trace_id, parent_id, kind, name, attributes) -> dict:
         return {
@@ -134,10 +144,10 @@ class Shop:
         if message:
             self.stamp(process, span, message)
         for callee in CALLS[service]:
-            self.wait(20, 200)
+            yield self.wait(20, 200)
             if rng.random() < 0.8:
-                self.call(process, callee, span)
-        self.wait(100, 2000)
+                yield from self.call(process, callee, span)
+        yield self.wait(100, 2000)
         if failed:
             span["status"] = {"code": 2}
             span["events"] = [
@@ -148,11 +158,11 @@ class Shop:
                 }
             ]
         answer = self.stamp(process, span)
-        self.wait(5, 40)
+        yield self.wait(5, 40)
         self.finish(process, span)
         return status, answer
 
-    def call(self, process, callee, parent) -> None:
+    def call(self, process, callee, parent):
         item = self.random.randrange(1, 5000)
         attributes = {
             "http.request.method": "GET",
@@ -166,15 +176,15 @@ class Shop:
             "http.response.body.size": self.random.randrange(200, 2000),
         }
         span = self.begin(process, parent["trace_id"], parent["span_id"], CLIENT, "GET", attributes)
-        self.wait(5, 40)
+        yield self.wait(5, 40)
         message = self.stamp(process, span)
-        self.wait(150, 900)
-        attributes["http.response.status_code"], answer = self.serve(
+        yield self.wait(150, 900)
+        attributes["http.response.status_code"], answer = yield from self.serve(
             callee, span["trace_id"], span["span_id"], process.address, message, item
         )
-        self.wait(150, 900)
+        yield self.wait(150, 900)
         self.stamp(process, span, answer)
-        self.wait(5, 40)
+        yield self.wait(5, 40)
         self.finish(process, span)
 
 
@@ -183,16 +193,11 @@ def _batches(spans, per_request, stamped, seed, start_ns, at_once):
 
     One request at a time makes about 1,100 spans a second; `at_once` lets so many overlap.
     """
-    shop = Shop(stamped, seed, start_ns)
     queues = defaultdict(list)
-    while spans > 0:
-        began_ns, trace = shop.now_ns, shop.trace()
-        shop.now_ns = began_ns + (shop.now_ns - began_ns) // at_once
-        for process, span in trace[:spans]:
-            spans -= 1
-            queues[process].append(span)
-            if len(queues[process]) == per_request:
-                yield process, queues.pop(process)
+    for process, span in islice(Shop(stamped, seed, start_ns).spans(at_once), spans):
+        queues[process].append(span)
+        if len(queues[process]) == per_request:
+            yield process, queues.pop(process)
     yield from queues.items()
 
 

@@ -24,9 +24,9 @@ from benchmarks import workload
 from causaltrace.clocks.process import stamp_of
 from causaltrace_collector.analysis.fleet import Policy, solve
 from causaltrace_collector.findings.report import MAX_WINDOW_NS, Finder, find
-from causaltrace_collector.formats.otlp import decode_protobuf
 from causaltrace_collector.store.embedded import EmbeddedStore
 from tests.collector.findings.histories import MS, SECOND, History, stored
+from tests.collector.formats.decoding import decode_protobuf
 
 PROCESSES, HOSTS = 200, 50
 PAIRWISE_WRITES = 2_000

@@ -62,6 +62,13 @@ def take(array: pa.Array, indices: Vector) -> pa.Array:
     return array.take(pa.array(indices))
 
 
+def shared(values: pa.Array, indices: Vector) -> pa.Array:
+    """What `take` gives, as a dictionary in which no value is repeated."""
+    coded = values.dictionary_encode()
+    own = pa.array(coded.indices.to_numpy().take(indices))
+    return pa.DictionaryArray.from_arrays(own, coded.dictionary, safe=False)
+
+
 def spread(values: pa.Array, rows: Vector, size: int) -> pa.Array:
     """A string or binary column with `values` in the ascending `rows`, and empty elsewhere."""
     sizes = np.zeros(size, np.int32)

@@ -86,13 +86,18 @@ class Pairs:
         keys = pa.array([item.key for item in attributes], pa.string())
         return Pairs._of(keys, common, rare, np.zeros(len(held), bool))
 
-    def terms(self) -> pa.Array:
-        """`table.attribute_term` of each pair."""
-        keys = self.keys
+    def terms(self, which: Vector) -> pa.Array:
+        """`table.attribute_term` of these pairs, as a dictionary."""
+        keys, texts = self.keys, self.texts
+        used = np.zeros(len(keys), bool)
+        used[which] = True
+        if not used.all():
+            keys, texts = keys.filter(pa.array(used)), texts.filter(pa.array(used))
+            which = (used.cumsum(dtype=np.int32) - 1).take(which)
         written = arrays.content(keys).to_pybytes()
         if b"%" in written or b"=" in written:
             keys = pc.replace_substring(pc.replace_substring(keys, "%", "%25"), "=", "%3D")
-        return pc.binary_join_element_wise(keys, self.texts, _EQUALS)
+        return arrays.shared(pc.binary_join_element_wise(keys, texts, _EQUALS), which)
 
 
 class Attributes:
@@ -173,7 +178,7 @@ class Attributes:
         ]
         items = np.sort(np.concatenate([self._owners[:0], *found]))
         counts = np.bincount(self._owners[items], minlength=len(self._counts))
-        return arrays.lists(counts, arrays.take(self._pairs.terms(), self._which[items]))
+        return arrays.lists(counts, self._pairs.terms(self._which[items]).dictionary_decode())
 
     def columns(self) -> dict[str, pa.Array]:
         counts, which = self._counts, self._which
@@ -183,6 +188,6 @@ class Attributes:
             which = np.delete(which, removed)
         letters = self._pairs.letters[which]
         return {
-            "attributes": arrays.lists(counts, arrays.take(self._pairs.terms(), which)),
+            "attributes": arrays.lists(counts, self._pairs.terms(which)),
             "attribute_types": arrays.strings(arrays.offsets_of(counts), letters),
         }

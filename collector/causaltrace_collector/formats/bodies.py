@@ -12,7 +12,7 @@ from causaltrace_collector.formats.arrays import Vector
 from causaltrace_collector.formats.batch import Batch
 from causaltrace_collector.formats.errors import BadInput
 from causaltrace_collector.formats.typed_json import Unusable
-from causaltrace_collector.table import SCHEMA
+from causaltrace_collector.sparse import PACKED
 
 
 class Kept(NamedTuple):
@@ -52,24 +52,20 @@ def json_decoder(parse: Callable[[bytes, Unusable], list[model.Group]]) -> Decod
     return decode
 
 
-def one(decoder: Decoder, body: bytes, host_attribute: str | None) -> Batch:
-    spans, (outcome,) = decoder([body], build.Options(host_attribute))
-    return Batch(spans, outcome.unusable)
-
-
 def many(
     decoder: Decoder, bodies: Sequence[bytes], host_attribute: str | None
 ) -> tuple[Batch, list[Outcome]]:
+    """The spans are packed."""
     try:
-        spans, outcomes = decoder(bodies, build.Options(host_attribute))
+        spans, outcomes = decoder(bodies, build.Options(host_attribute, packed=True))
     except BadInput as error:
         if len(bodies) == 1:
             # A traceback would keep alive all that was parsed.
             error.__traceback__ = error.__context__ = None
-            return Batch(SCHEMA.empty_table()), [error]
+            return Batch(PACKED.empty_table()), [error]
     else:
         unusable = sum((each.unusable for each in outcomes if each.unusable), Counter[str]())
         return Batch(spans, unusable), [*outcomes]
     first, first_outcomes = many(decoder, bodies[: len(bodies) // 2], host_attribute)
     second, second_outcomes = many(decoder, bodies[len(bodies) // 2 :], host_attribute)
-    return Batch.join([first, second], SCHEMA), first_outcomes + second_outcomes
+    return Batch.join([first, second], PACKED), first_outcomes + second_outcomes

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from causaltrace_collector import table
+from causaltrace_collector import sparse, table
 from causaltrace_collector.formats import arrays, conventions, limits, model, origins, stamps, times
 from causaltrace_collector.formats.arrays import Mask, Vector
 from causaltrace_collector.formats.attributes import Attributes
@@ -49,10 +49,12 @@ class Options:
     host_attribute: str | None = None
     # No payload, but for the few attributes that findings quote.
     core_only: bool = False
+    # As `sparse.PACKED`.
+    packed: bool = False
 
     @property
     def schema(self) -> pa.Schema:
-        return _CORE if self.core_only else table.SCHEMA
+        return _CORE if self.core_only else sparse.PACKED if self.packed else table.SCHEMA
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -118,35 +120,11 @@ def _payload(fields: Fields, status_code: Vector) -> dict[str, pa.Array | Vector
     repeated = arrays.lengths(scopes)[fields.scope_of].sum(dtype=np.int64)
     limits.check(repeated, limits.REPEATED_BYTES, "bytes once each span has its scope")
     return fields.attributes.columns() | {
-        "scope": arrays.take(scopes, fields.scope_of),
+        "scope": arrays.shared(scopes, fields.scope_of),
         "flags": fields.flags,
         "status_code": status_code,
         "extra": fields.extra,
     }
-
-
-def _assemble(columns: dict[str, pa.Array | Vector], schema: pa.Schema, size: int) -> pa.Table:
-    # All-zero bytes are a valid column of any of these types, so absent columns share one buffer.
-    zeros = pa.py_buffer(np.zeros(size + 1, np.int64))
-    blanks: dict[tuple[int, bool], pa.Array] = {}
-
-    def blank(kind: pa.DataType, null: bool) -> pa.Array:
-        if (kind.id, null) not in blanks:
-            buffers = [zeros if null else None] + [zeros] * (kind.num_buffers - 1)
-            children = [pa.array([], kind.value_type)] if kind.num_fields else None
-            blanks[kind.id, null] = pa.Array.from_buffers(kind, size, buffers, children=children)
-        return blanks[kind.id, null]
-
-    filled = []
-    for name, kind, null in _LAYOUT[: len(schema)]:
-        column = columns.get(name)
-        if column is None:
-            column = blank(kind, null)
-        filled.append(pa.array(column, kind) if isinstance(column, np.ndarray) else column)
-    return pa.Table.from_arrays(filled, schema=schema)
-
-
-_LAYOUT = [(field.name, field.type, field in table.WRITE) for field in table.SCHEMA]
 
 
 def _known(codes: Vector, highest: int) -> Vector:
@@ -183,7 +161,10 @@ def build(fields: Fields, options: Options) -> tuple[pa.Table, Vector]:
         columns["attributes"] = conventions.quoted(attributes, kind)
     else:
         columns |= _payload(fields, status_code) | {"resource": origin.stored()}
-    spans = _assemble(columns, options.schema, size)
+    filled = {n: pa.array(c) if isinstance(c, np.ndarray) else c for n, c in columns.items()}
+    spans = sparse.assembled(filled, _CORE if options.core_only else sparse.PACKED, size)
+    if not options.packed:
+        spans = sparse.unpacked(spans)
 
     bad_scope = np.array([scope is None for scope in fields.scopes], bool)[fields.scope_of]
     parent_size = arrays.lengths(fields.parent_id)

@@ -77,7 +77,7 @@ class Origins:
         self._which = which
         self._indices = pa.array(which)
 
-    def _texts(self, texts: list[str] | list[bytes]) -> pa.Array:
+    def _texts(self, texts: list[str]) -> pa.Array:
         return pa.array(texts, pa.string()).take(self._indices)
 
     def columns(self) -> dict[str, pa.Array | Vector]:
@@ -100,4 +100,5 @@ class Origins:
     def stored(self) -> pa.Array:
         sizes = np.array([len(known.stored) for known in self._known], np.int64)[self._which]
         limits.check(sizes.sum(), limits.REPEATED_BYTES, "bytes once each span has its resource")
-        return self._texts([known.stored for known in self._known])
+        texts = pa.array([known.stored for known in self._known], pa.string())
+        return arrays.shared(texts, self._which)

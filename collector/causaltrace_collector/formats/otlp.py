@@ -19,18 +19,10 @@ def _protobuf(
 _json = bodies.json_decoder(lambda body, unusable: otlp_json.groups(body, unusable) or [])
 
 
-def decode_protobuf(body: bytes, host_attribute: str | None = None) -> Batch:
-    return bodies.one(_protobuf, body, host_attribute)
-
-
 def decode_protobufs(
     requests: Sequence[bytes], host_attribute: str | None = None
 ) -> tuple[Batch, list[bodies.Outcome]]:
     return bodies.many(_protobuf, requests, host_attribute)
-
-
-def decode_json(body: bytes, host_attribute: str | None = None) -> Batch:
-    return bodies.one(_json, body, host_attribute)
 
 
 def decode_jsons(

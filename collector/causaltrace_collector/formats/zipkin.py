@@ -206,12 +206,8 @@ def _parse(body: bytes, unusable: typed_json.Unusable) -> list[model.Group]:
 _decoder = bodies.json_decoder(_parse)
 
 
-def decode(body: bytes, host_attribute: str | None = None) -> Batch:
-    """The body of a POST to `/api/v2/spans`."""
-    return bodies.one(_decoder, body, host_attribute)
-
-
 def decode_many(
     requests: Sequence[bytes], host_attribute: str | None = None
 ) -> tuple[Batch, list[bodies.Outcome]]:
+    """The bodies of POSTs to `/api/v2/spans`."""
     return bodies.many(_decoder, requests, host_attribute)

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causaltrace_collector.analysis.evidence import Evidence
+from causaltrace_collector.sparse import joined, tidied
 from causaltrace_collector.store import local
 from causaltrace_collector.store.arrival import arrived_in
 from causaltrace_collector.store.checkpoint import Checkpoint
@@ -34,7 +35,6 @@ from causaltrace_collector.store.segments import (
     terms_path,
     write_segment,
 )
-from causaltrace_collector.store.sparse import joined, tidied
 from causaltrace_collector.table import CORE
 
 _MERGE_AT_LEAST = 8

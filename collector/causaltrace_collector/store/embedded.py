@@ -17,6 +17,7 @@ import duckdb
 import pyarrow as pa
 
 from causaltrace_collector.analysis.evidence import Evidence, Export
+from causaltrace_collector.sparse import PACKED, joined, unpacked
 from causaltrace_collector.store.archive import Archive
 from causaltrace_collector.store.arrival import ArrivalClock, arrived_in
 from causaltrace_collector.store.folder import Folder
@@ -37,7 +38,6 @@ from causaltrace_collector.store.protocol import (
 )
 from causaltrace_collector.store.segments import READ_ERRORS
 from causaltrace_collector.store.snapshot import Snapshot
-from causaltrace_collector.store.sparse import PACKED, joined, unpacked
 from causaltrace_collector.table import SCHEMA
 
 # A segment is written when the spans in memory take this much, or after this long.

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from causaltrace_collector.analysis.evidence import Evidence
+from causaltrace_collector.sparse import joined, tidied
 from causaltrace_collector.store import local
 from causaltrace_collector.store.arrival import arrived_in
 from causaltrace_collector.store.history import History
 from causaltrace_collector.store.identity import TraceIds, first_copies, kept
 from causaltrace_collector.store.limits import MAX_TRACE_SPANS
 from causaltrace_collector.store.segments import STORED
-from causaltrace_collector.store.sparse import joined, tidied
 from causaltrace_collector.table import CORE
 
 # A batch that needs more of the earlier spans than this is folded in parts.

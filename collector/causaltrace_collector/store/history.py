@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from causaltrace_collector.analysis.arrays import Words
+from causaltrace_collector.sparse import tidied
 from causaltrace_collector.store.folder import Folder
 from causaltrace_collector.store.identity import TraceIds, kept, linking_to
 from causaltrace_collector.store.index import Index, link_keys
 from causaltrace_collector.store.segments import STORED, Segment, open_segments
-from causaltrace_collector.store.sparse import tidied
 
 _IDS_AND_LINKS = pa.schema(
     STORED.field(name) for name in ("trace_hi", "trace_lo", "link_trace_hi", "link_trace_lo")

@@ -19,9 +19,9 @@ import msgspec
 import pyarrow as pa
 
 from causaltrace_collector.analysis.evidence import Export
+from causaltrace_collector.sparse import PACKED, packed, widened
 from causaltrace_collector.store.arrival import arrived_at
 from causaltrace_collector.store.folder import Folder, sync_file, sync_folder
-from causaltrace_collector.store.sparse import PACKED, packed, widened
 
 _MAGIC = b"CTLOG\x00\r\n"
 # The magic, the arrival time, the two lengths and the body's checksum; then a checksum of those.

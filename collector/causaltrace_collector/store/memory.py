@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from causaltrace_collector.analysis.evidence import Evidence, Export
+from causaltrace_collector.sparse import unpacked
 from causaltrace_collector.store import local
 from causaltrace_collector.store.arrival import arrived_in
 from causaltrace_collector.store.facets import LATEST_OPERATIONS, facets
@@ -27,6 +28,7 @@ class MemoryStore:
         self._state: dict[str, bytes] = {}
 
     def append(self, spans: pa.Table, exports: Sequence[Export] = ()) -> Refused:
+        spans = unpacked(spans)
         with self._lock:
             # The first table may have only the core columns.
             whole = pa.concat_tables([self.spans, spans]) if len(self.spans) else spans

@@ -95,7 +95,8 @@ class Store(Protocol):
     def append(self, spans: pa.Table, exports: Sequence[Export] = ()) -> Refused:
         """Set `arrived_ns` and return once the spans are durable, or raise `Unavailable`.
 
-        Spans past a limit are left out and reported. The others share one arrival time.
+        The table may be packed. Spans past a limit are left out and reported. The others share
+        one arrival time.
         """
 
     def evidence(self) -> Evidence:

@@ -19,11 +19,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from causaltrace_collector.sparse import PACKED, narrowed, widened, with_items
 from causaltrace_collector.store import terms
 from causaltrace_collector.store.folder import Folder
 from causaltrace_collector.store.identity import Mask, TraceIds, kept
 from causaltrace_collector.store.protocol import Query
-from causaltrace_collector.store.sparse import PACKED, narrowed, widened, with_items
 
 # `violated` marks a trace's spans from the arrival that revealed a violation in it.
 STORED = PACKED.append(pa.field("violated", pa.bool_()))

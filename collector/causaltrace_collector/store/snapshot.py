@@ -7,6 +7,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from causaltrace_collector.sparse import PACKED, joined, unpacked, widened
 from causaltrace_collector.store import local
 from causaltrace_collector.store.facets import LATEST_OPERATIONS, OPERATIONS, facets
 from causaltrace_collector.store.folder import Folder
@@ -15,7 +16,6 @@ from causaltrace_collector.store.identity import TraceIds, kept, only_traces
 from causaltrace_collector.store.protocol import Facets, Page, Parameters, Query
 from causaltrace_collector.store.search import DUCKDB_WORDS, SEARCHED_COLUMNS, Select, search
 from causaltrace_collector.store.segments import STORED, Segment, groups_to_search
-from causaltrace_collector.store.sparse import PACKED, joined, unpacked, widened
 from causaltrace_collector.store.terms import with_attributes
 from causaltrace_collector.table import CORE
 

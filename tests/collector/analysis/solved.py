@@ -8,8 +8,8 @@ from causaltrace_collector.analysis.fleet import Policy, solve
 from causaltrace_collector.analysis.graph import Graph
 from causaltrace_collector.analysis.report import host_detail, report
 from causaltrace_collector.analysis.trace import trace
-from causaltrace_collector.formats.otlp import decode_protobuf
 from causaltrace_collector.store.local import evidence_of
+from tests.collector.formats.decoding import decode_protobuf
 from tests.collector.served import MS, call, protobuf
 
 SECOND = 1_000 * MS

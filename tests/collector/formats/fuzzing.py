@@ -69,15 +69,16 @@ def check(target, data):
     """Input is refused as bad, or gives a valid table that is written and read back the same."""
     import numpy as np
 
-    from causaltrace_collector.formats import encode, files, otlp, zipkin
+    from causaltrace_collector.formats import encode, files
     from causaltrace_collector.formats.details import details
     from causaltrace_collector.formats.errors import BadInput
     from causaltrace_collector.table import CORE, SCHEMA
+    from tests.collector.formats.decoding import decode_json, decode_protobuf, decode_zipkin
 
     decode = {
-        "protobuf": otlp.decode_protobuf,
-        "json": otlp.decode_json,
-        "zipkin": zipkin.decode,
+        "protobuf": decode_protobuf,
+        "json": decode_json,
+        "zipkin": decode_zipkin,
         "file": lambda data: files.read_bytes(data, "input"),
     }[target]
     try:
@@ -89,9 +90,9 @@ def check(target, data):
     if not len(spans):
         return
     assert len(details(spans)) == len(spans)
-    back = otlp.decode_json(encode.to_json(spans)).spans
+    back = decode_json(encode.to_json(spans)).spans
     assert _rows(back.select(CORE.names)) == _rows(spans.select(CORE.names))
-    moved = otlp.decode_protobuf(encode.to_protobuf(spans, np.full(len(spans), -12345)))
+    moved = decode_protobuf(encode.to_protobuf(spans, np.full(len(spans), -12345)))
     assert len(moved.spans) == len(spans)
 
 

@@ -5,8 +5,9 @@ Run as `python -m tests.collector.formats.oversized`, it prints what became of e
 
 import gzip
 
-from causaltrace_collector.formats import files, otlp, zipkin
+from causaltrace_collector.formats import files
 from causaltrace_collector.formats.errors import TooLarge
+from tests.collector.formats.decoding import decode_json, decode_protobuf, decode_zipkin
 from tests.collector.formats.spans import field, raw_request, span
 
 SIZE = 60 << 20
@@ -34,7 +35,7 @@ def pair(value):
 
 
 def protobuf(body):
-    return otlp.decode_protobuf(body)
+    return decode_protobuf(body)
 
 
 CASES = {
@@ -52,12 +53,12 @@ CASES = {
     "array": lambda: protobuf(raw_request(SPAN, SPAN + field(9, pair(field(5, many(b"\n\0")))))),
     "event": lambda: protobuf(raw_request(SPAN, SPAN + field(11, many(field(3, b""))))),
     "resource": lambda: protobuf(raw_request(SPAN) + raw_request(SPAN, resource=many(b"\n\0"))),
-    "json nesting": lambda: otlp.decode_json(many(b'{"a":')),
-    "json spans": lambda: otlp.decode_json(json_spans(many(b"{},") + b"{}")),
-    "fewer json spans": lambda: otlp.decode_json(json_spans(b"{}," * 1_900_000 + b"{}")),
-    "json values": lambda: otlp.decode_json(json_spans(many(b"7,") + b"7")),
-    "malformed json spans": lambda: otlp.decode_json(json_spans(b"7," * 400_000 + b"7")),
-    "zipkin spans": lambda: zipkin.decode(b"[%b{}]" % (b"{}," * 1_900_000)),
+    "json nesting": lambda: decode_json(many(b'{"a":')),
+    "json spans": lambda: decode_json(json_spans(many(b"{},") + b"{}")),
+    "fewer json spans": lambda: decode_json(json_spans(b"{}," * 1_900_000 + b"{}")),
+    "json values": lambda: decode_json(json_spans(many(b"7,") + b"7")),
+    "malformed json spans": lambda: decode_json(json_spans(b"7," * 400_000 + b"7")),
+    "zipkin spans": lambda: decode_zipkin(b"[%b{}]" % (b"{}," * 1_900_000)),
     "gzipped spaces": lambda: upload(packed(b"", b" ", 2000)),
     "gzipped string": lambda: upload(packed(b'{"a":"', b"x", 2000)),
     "gzipped objects": lambda: upload(

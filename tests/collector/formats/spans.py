@@ -7,7 +7,7 @@ from google.protobuf import json_format
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, TracesData
 
-from causaltrace_collector.formats import otlp
+from tests.collector.formats.decoding import decode_json, decode_protobuf
 
 START = 1_798_000_000_123_456_789
 TRACE = bytes(range(1, 17))
@@ -66,9 +66,9 @@ def from_json(text):
 
 def decode(message, host_attribute=None):
     """The batch, which must be the same from protobuf and from JSON."""
-    batch = otlp.decode_protobuf(message.SerializeToString(), host_attribute)
+    batch = decode_protobuf(message.SerializeToString(), host_attribute)
     batch.spans.validate(full=True)
-    from_text = otlp.decode_json(as_json(message), host_attribute)
+    from_text = decode_json(as_json(message), host_attribute)
     assert from_text.spans.to_pylist() == batch.spans.to_pylist()
     assert from_text.unusable == batch.unusable
     return batch

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from benchmarks import workload
-from causaltrace_collector.formats import encode, files, otlp
+from causaltrace_collector.formats import encode, files
 from causaltrace_collector.table import CORE, SCHEMA, Flaw
+from tests.collector.formats.decoding import decode_all, decode_json, decode_protobuf
 from tests.collector.formats.spans import START, as_json, decode, from_json, pairs, request, span
 
 WRITERS = {
@@ -81,7 +82,7 @@ def each_span(message):
 @settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(requests)
 def test_any_request_comes_back_whole_by_every_route(message):
-    read = otlp.decode_protobuf(message.SerializeToString()), otlp.decode_json(as_json(message))
+    read = decode_protobuf(message.SerializeToString()), decode_json(as_json(message))
     for batch in read:
         assert not batch.unusable
         for write in WRITERS.values():
@@ -90,7 +91,7 @@ def test_any_request_comes_back_whole_by_every_route(message):
 
 @pytest.fixture(scope="module")
 def stamped():
-    return otlp.decode_protobufs(list(workload.requests(300, stamped=True)))[0].spans
+    return decode_all(workload.requests(300, stamped=True))
 
 
 def reread(spans, shift_ns, write="json"):
@@ -141,7 +142,7 @@ def test_a_shift_does_not_make_a_flawed_span_look_sound():
 
 
 def test_json_lines_hold_every_span_of_a_large_table_once():
-    table = otlp.decode_protobufs(list(workload.requests(9000)))[0].spans
+    table = decode_all(workload.requests(9000))
     lines = list(encode.to_json_lines(pa.concat_tables([table[:7], table[7:]])))
     assert {line.count(b"\n") for line in lines} == {1}
     back = files.read_bytes(b"".join(lines), "out.jsonl").spans

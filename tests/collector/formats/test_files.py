@@ -6,9 +6,10 @@ import sys
 import pytest
 
 from benchmarks import workload
-from causaltrace_collector.formats import encode, files, otlp
+from causaltrace_collector.formats import encode, files
 from causaltrace_collector.formats.errors import BadInput
 from causaltrace_collector.table import CORE
+from tests.collector.formats.decoding import decode_all, decode_json
 from tests.collector.formats.spans import as_json, field, raw_request, request, span
 from tests.programs import sample
 
@@ -76,7 +77,7 @@ def test_a_real_recording_loads_whole_and_is_written_back_whole(name):
     hosts = {row["span_id"]: row["host"] for row in timed}
     crossing = sum(hosts.get(row["parent_id"], row["host"]) != row["host"] for row in timed)
     assert (*counts, crossing) == RECORDINGS[name]
-    back = otlp.decode_json(encode.to_json(batch.spans)).spans
+    back = decode_json(encode.to_json(batch.spans)).spans
     assert back.sort_by("span_id").equals(batch.spans.sort_by("span_id"))
     core = files.read([sample(name)], core_only=True).spans
     assert core.select(CORE.names).equals(batch.spans.select(CORE.names))
@@ -127,7 +128,7 @@ def test_a_file_of_many_pieces_reads_as_its_requests_do_and_shows_progress(shape
     if shape == "document":
         bodies = [b'{"resourceSpans":[%b]}' % b",".join(body[18:-2] for body in bodies)]
     size = (path := tmp_path / "big").write_bytes(b"".join(bodies))
-    expected = otlp.decode_protobufs(list(workload.requests(5000)))[0].spans
+    expected = decode_all(workload.requests(5000))
     seen = []
     assert files.read([path], progress=lambda *now: seen.append(now)).spans.equals(expected)
     assert (len(seen) > 5, seen == sorted(seen), seen[-1]) == (True, True, (size, size))

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from causaltrace_collector.formats import otlp
 from causaltrace_collector.formats.errors import BadInput
 from tests.collector.formats import fuzzing
+from tests.collector.formats.decoding import decode_protobuf
 from tests.collector.formats.spans import TRACE, field, raw_request, request, span
 
 SPAN = span().SerializeToString()
@@ -40,14 +40,14 @@ def test_damaged_input_is_refused_or_read_consistently(target):
 @pytest.mark.parametrize("wrap", [bytes, raw_request, lambda bad: raw_request(field(9, bad))])
 def test_a_length_that_overflows_is_bad_input(wrap):
     with pytest.raises(BadInput, match="not OTLP protobuf"):
-        otlp.decode_protobuf(wrap(b"\x0a" + NEARLY_2_TO_THE_64 + b"abc"))
+        decode_protobuf(wrap(b"\x0a" + NEARLY_2_TO_THE_64 + b"abc"))
 
 
 def test_a_field_that_comes_twice_does_not_shift_the_spans_after_it():
     failed = field(15, b"\x18\x02")
     pair = field(1, b"k") + field(2, field(1, b"old")) + field(2, field(1, b"new"))
     twice = SPAN + failed + failed + field(9, pair) + field(5, b"renamed")
-    spans = otlp.decode_protobuf(raw_request(twice, span({"a": "b"}).SerializeToString())).spans
+    spans = decode_protobuf(raw_request(twice, span({"a": "b"}).SerializeToString())).spans
     assert spans.select(["name", "error", "attributes"]).to_pydict() == {
         "name": ["renamed", "work"],
         "error": [True, False],

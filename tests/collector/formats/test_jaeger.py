@@ -4,10 +4,11 @@ import httpx
 import pytest
 
 from benchmarks import jaeger, workload
-from causaltrace_collector.formats import files, otlp
+from causaltrace_collector.formats import files
 from causaltrace_collector.formats.details import details
 from causaltrace_collector.formats.errors import BadInput
 from causaltrace_collector.table import Flaw, Kind
+from tests.collector.formats.decoding import decode_all
 from tests.programs import eventually
 
 US = 1_798_000_000_000_123
@@ -120,7 +121,7 @@ def test_undoing_what_real_jaeger_adjusted_gives_back_the_recorded_times():
             url, batch = f"{server.collector_url}/api/traces", jaeger.thrift(request)
             http.post(url, content=batch, headers=jaeger.HEADERS).raise_for_status()
         eventually(lambda: server.count("spans_saved_by_svc_total") == 300)
-        sent = otlp.decode_protobufs(requests)[0].spans.to_pylist()
+        sent = decode_all(requests).to_pylist()
         traces = {f"{span['trace_hi']:016x}{span['trace_lo']:016x}" for span in sent}
         exported = b"".join(http.get(f"{server.query_url}/api/traces/{t}").content for t in traces)
     assert exported.count(b"timestamps were adjusted") > 10

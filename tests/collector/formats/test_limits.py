@@ -7,8 +7,9 @@ import time
 import psutil
 import pytest
 
-from causaltrace_collector.formats import encode, files, limits, otlp
+from causaltrace_collector.formats import encode, files, limits
 from causaltrace_collector.formats.details import details
+from tests.collector.formats.decoding import decode_protobuf
 from tests.collector.formats.spans import decode, request, span
 from tests.programs import ROOT, running
 
@@ -70,7 +71,7 @@ def nested(levels):
 def test_a_span_at_a_limit_is_kept_whole_and_one_past_it_is_counted(within, past, reason):
     batch = decode(request(span(within), span(past, number=2)))
     assert [(reason in text, count) for text, count in batch.unusable.items()] == [(True, 1)]
-    back = otlp.decode_protobuf(encode.to_protobuf(batch.spans)).spans
+    back = decode_protobuf(encode.to_protobuf(batch.spans)).spans
     assert back["attributes"] == batch.spans["attributes"]
     assert [len(each["attributes"]) for each in details(back)] == [len(within)]
 

@@ -5,6 +5,7 @@ import pytest
 from causaltrace_collector.formats import otlp
 from causaltrace_collector.formats.errors import BadInput
 from causaltrace_collector.table import SCHEMA, Kind, attribute_term, resource_term
+from tests.collector.formats.decoding import decode_json, decode_protobuf
 from tests.collector.formats.spans import (
     START,
     TRACE,
@@ -57,7 +58,7 @@ def test_an_attribute_is_found_by_what_a_person_would_type(value, typed):
     assert resource_term("k=%", typed[:-1]) not in found["resource"]
 
 
-@pytest.mark.parametrize("batch", [otlp.decode_protobuf(b""), otlp.decode_json(b"{}")])
+@pytest.mark.parametrize("batch", [decode_protobuf(b""), decode_json(b"{}")])
 def test_an_empty_request_is_no_error(batch):
     assert (batch.spans.schema, len(batch.spans), batch.unusable) == (SCHEMA, 0, {})
 
@@ -85,13 +86,13 @@ def test_a_span_with_a_bad_id_is_counted_and_its_neighbours_kept(fields, reason)
 )
 def test_damage_inside_one_span_costs_only_that_span(damage):
     good = GOOD.SerializeToString()
-    batch = otlp.decode_protobuf(raw_request(good, good + damage, good))
+    batch = decode_protobuf(raw_request(good, good + damage, good))
     assert (len(batch.spans), batch.unusable.total()) == (2, 1)
 
 
 def test_a_damaged_resource_costs_only_its_spans():
     good = GOOD.SerializeToString()
-    batch = otlp.decode_protobuf(raw_request(good, good, resource=b"\x0a\x7f") + raw_request(good))
+    batch = decode_protobuf(raw_request(good, good, resource=b"\x0a\x7f") + raw_request(good))
     assert len(batch.spans) == 1
     assert [("resource" in text, count) for text, count in batch.unusable.items()] == [(True, 2)]
 
@@ -99,16 +100,16 @@ def test_a_damaged_resource_costs_only_its_spans():
 def test_a_character_cut_in_two_is_replaced_and_the_span_kept():
     pair = field(1, b"k") + field(2, field(1, b"caf\xc3"))
     damaged = GOOD.SerializeToString() + field(5, b"caf\xc3") + field(9, pair)
-    (found,) = otlp.decode_protobuf(raw_request(damaged, resource=field(1, pair))).spans.to_pylist()
+    (found,) = decode_protobuf(raw_request(damaged, resource=field(1, pair))).spans.to_pylist()
     assert (found["name"], found["attributes"]) == ("caf�", ["k=caf�"])
     assert "k=caf�" in found["resource"]
     names = ["half \ud83d", "whole 😀", "\\ud83d"]
-    batch = otlp.decode_json(json_body(*(JSON_SPAN | {"name": name} for name in names)))
+    batch = decode_json(json_body(*(JSON_SPAN | {"name": name} for name in names)))
     assert batch.spans["name"].to_pylist() == ["half �", *names[1:]]
 
 
 def test_a_json_span_of_the_wrong_shape_is_counted_with_the_field():
-    batch = otlp.decode_json(json_body(JSON_SPAN, JSON_SPAN | {"startTimeUnixNano": "noon"}, 7))
+    batch = decode_json(json_body(JSON_SPAN, JSON_SPAN | {"startTimeUnixNano": "noon"}, 7))
     assert (len(batch.spans), batch.unusable.total()) == (1, 2)
     assert any("startTimeUnixNano" in reason for reason in batch.unusable)
 
@@ -129,16 +130,16 @@ def test_a_json_span_of_the_wrong_shape_is_counted_with_the_field():
     ],
 )
 def test_json_is_read_as_its_writers_really_write_it(written, column, expected):
-    assert otlp.decode_json(json_body(JSON_SPAN | written)).spans[column].to_pylist() == [expected]
+    assert decode_json(json_body(JSON_SPAN | written)).spans[column].to_pylist() == [expected]
 
 
 @pytest.mark.parametrize(
     ("decoder", "body", "cause"),
     [
-        (otlp.decode_protobuf, request(GOOD).SerializeToString()[:-3], "not OTLP protobuf"),
-        (otlp.decode_json, b'{"resourceSpans": [', "truncated"),
-        (otlp.decode_json, b'{"resourceSpans": 7}', r"\$\.resourceSpans"),
-        (otlp.decode_json, b'{"resourceSpans": oops}', "byte 18"),
+        (decode_protobuf, request(GOOD).SerializeToString()[:-3], "not OTLP protobuf"),
+        (decode_json, b'{"resourceSpans": [', "truncated"),
+        (decode_json, b'{"resourceSpans": 7}', r"\$\.resourceSpans"),
+        (decode_json, b'{"resourceSpans": oops}', "byte 18"),
     ],
 )
 def test_a_body_that_cannot_be_read_names_the_cause(decoder, body, cause):

@@ -3,9 +3,10 @@ import json
 
 import pytest
 
-from causaltrace_collector.formats import encode, files, otlp, zipkin
+from causaltrace_collector.formats import encode, files, zipkin
 from causaltrace_collector.formats.details import details
 from causaltrace_collector.table import CORE, Flaw, HostSource, Kind
+from tests.collector.formats.decoding import decode_json, decode_zipkin
 
 US = 1_798_000_000_000_123
 
@@ -37,7 +38,7 @@ ALL = [ROOT, CLIENT, SERVER, RETRY, WORK, MORE_WORK, LOCAL, FRAGMENT]
 
 
 def decode(*records):
-    return zipkin.decode(json.dumps(records).encode())
+    return decode_zipkin(json.dumps(records).encode())
 
 
 def by_name(*records):
@@ -142,5 +143,5 @@ def test_bad_records_are_counted_and_the_rest_kept():
 
 def test_written_as_otlp_the_records_mean_the_same():
     spans = decode(*ALL, CLIENT | {"id": "77", "duration": None}).spans
-    back = otlp.decode_json(encode.to_json(spans)).spans
+    back = decode_json(encode.to_json(spans)).spans
     assert back.select(CORE.names).sort_by("span_id") == spans.select(CORE.names).sort_by("span_id")

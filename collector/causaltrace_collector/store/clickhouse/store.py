@@ -10,6 +10,7 @@ import msgspec
 import pyarrow as pa
 
 from causaltrace_collector.analysis.evidence import Evidence, Export
+from causaltrace_collector.sparse import unpacked
 from causaltrace_collector.store.arrival import ArrivalClock, arrived_at
 from causaltrace_collector.store.clickhouse.connection import Connection
 from causaltrace_collector.store.clickhouse.folding import Checkpoint, fold
@@ -99,7 +100,7 @@ class ClickHouseStore:
 
     def insert_spans(self, spans: pa.Table, writer: int) -> None:
         if len(spans):
-            rows = spans.append_column("writer", pa.repeat(writer, len(spans)))
+            rows = unpacked(spans).append_column("writer", pa.repeat(writer, len(spans)))
             self.connection.insert("span_rows", rows)
 
     def _catch_up(self) -> Checkpoint:

@@ -1,6 +1,6 @@
-"""Most columns of most batches hold nothing, and then they should cost nothing."""
+"""The span table in less room: empty columns cost nothing, and shared values are held once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -23,13 +23,13 @@ PACKED = pa.schema(field.with_type(_SHARED.get(field.name, field.type)) for fiel
 
 
 def packed(spans: pa.Table) -> pa.Table:
-    """Narrowed and in one piece, with each shared value held once."""
-    for name in _SHARED:
-        column = spans[name]
-        if pa.types.is_list(column.type):
-            column = with_items(
-                column, pc.list_flatten(column).dictionary_encode().combine_chunks()
-            )
+    """Narrowed and in one piece, with each shared value held once. It may be packed already."""
+    for name, kind in _SHARED.items():
+        if (column := spans[name]).type == kind:
+            continue
+        if pa.types.is_list(kind):
+            items = pc.list_flatten(column).dictionary_encode().combine_chunks()
+            column = with_items(column, items)
         else:
             column = column.dictionary_encode()
         spans = spans.set_column(spans.schema.get_field_index(name), name, column)
@@ -65,21 +65,26 @@ def narrowed(spans: pa.Table) -> pa.Table:
     return spans.select([name for name, column in columns if not absent(name, column)])
 
 
+def assembled(columns: Mapping[str, pa.Array], schema: pa.Schema, rows: int) -> pa.Table:
+    """A table with the schema's columns. Those that are not given are absent throughout."""
+    # All-zero bytes are a valid column of any of these types, so absent columns share one buffer.
+    zeros = pa.py_buffer(np.zeros(rows + 1, np.int64))
+    blanks: dict[tuple[int, bool], pa.Array] = {}
+
+    def absent(name: str) -> pa.Array:
+        kind, null = schema.field(name).type, name in _NULL_WHEN_ABSENT
+        if (kind.id, null) not in blanks:
+            buffers = [zeros if null else None] + [zeros] * (kind.num_buffers - 1)
+            children = [pa.array([], kind.value_type)] if kind.num_fields else None
+            blanks[kind.id, null] = pa.Array.from_buffers(kind, rows, buffers, children=children)
+        return blanks[kind.id, null]
+
+    filled = [columns[name] if name in columns else absent(name) for name in schema.names]
+    return pa.Table.from_arrays(filled, schema=schema)
+
+
 def widened(spans: pa.Table, schema: pa.Schema) -> pa.Table:
-    """With exactly the schema's columns. Those that were missing share one buffer of zeros."""
-    rows = len(spans)
-    zeros = pa.py_buffer(bytes(8 * rows + 8))
-
-    def absent(field: pa.Field) -> pa.Array:
-        if field.name in _NULL_WHEN_ABSENT:
-            return pa.nulls(rows, field.type)
-        buffers = [None] + [zeros] * (field.type.num_buffers - 1)
-        children = [pa.array([], field.type.value_type)] if field.type.num_fields else None
-        return pa.Array.from_buffers(field.type, rows, buffers, 0, children=children)
-
-    present = dict(zip(spans.column_names, spans.columns, strict=True))
-    columns = [present[field.name] if field.name in present else absent(field) for field in schema]
-    return pa.Table.from_arrays(columns, schema=schema)
+    return assembled(dict(zip(spans.column_names, spans.columns, strict=True)), schema, len(spans))
 
 
 def joined(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
