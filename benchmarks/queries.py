@@ -43,6 +43,10 @@ SEARCHES = {
         "service": "cart",
         "attribute": "url.template=/cart/{item}",
     },
+    "a service and a duration that never meet": {"service": "search", "min_duration_ns": 5 * 10**6},
+    "two attributes of one operation that never meet": {
+        "attribute": ["url.template=/cart/{item}", "server.address=catalog"]
+    },
 }
 
 

@@ -17,6 +17,8 @@ _SHARE = 0.1
 _ALLOWANCE_S = 10.0
 # Nobody minds waiting this long.
 _QUICK_S = 0.05
+# Longer than the pause between evaluations for alerts, so that there is always such a result.
+_MOMENT_S = 2.0
 # An old result is still refreshed as often as this, and is never served if much older.
 _LONGEST_PAUSE_S = 30.0
 
@@ -64,6 +66,13 @@ class Paced(Generic[T]):
             if (latest := self._latest) and latest.began > asked:
                 return latest.value
             return self._refresh()
+
+    def recent(self) -> T | None:
+        """While spans stream in, the latest result if that is at most a moment old."""
+        latest, streaming = self._latest, self._load() is Load.STREAMING
+        if latest and streaming and self._clock() - latest.began <= _MOMENT_S:
+            return latest.value
+        return None
 
     def _pressed(self, latest: _Result[T], now: float) -> bool:
         load = self._load()

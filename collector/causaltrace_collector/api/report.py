@@ -17,7 +17,8 @@ _PAGED = ("violations", "writes", "unanswered")
 class Report(ClockReport, Findings):
     # The names of the files that it is about. Empty for a live collector.
     files: list[str]
-    # On the collector's clock. It lags only while the collector is short of time.
+    # On the collector's clock. It lags by up to 2 s while spans stream in, and by more
+    # while the collector is short of time.
     evaluated_ns: Moment
 
 

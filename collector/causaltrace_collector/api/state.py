@@ -6,6 +6,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from prometheus_client import CollectorRegistry
 
 from causaltrace_collector.alerts.alerter import Alerter
@@ -56,11 +58,14 @@ class Source:
         self._findings = Paced(self._find, load)
         self._graph: tuple[tuple[int, int], Graph] | None = None
 
-    def evaluation(self) -> Evaluation:
-        return self._evaluation.get()
+    def evaluation(self, covering_ns: int = 0) -> Evaluation:
+        """While spans stream in, a recent one will do, unless it is from before `covering_ns`."""
+        recent = self._evaluation.recent()
+        return recent if recent and recent.at_ns >= covering_ns else self._evaluation.get()
 
-    def fleet(self) -> Fleet:
-        return self.evaluation().fleet
+    def fleet(self, spans: pa.Table | None = None) -> Fleet:
+        """One that knows of these spans."""
+        return self.evaluation(pc.max(spans["arrived_ns"]).as_py() if spans else 0).fleet
 
     def findings(self) -> Findings:
         return self._findings.get()[1]
@@ -127,10 +132,13 @@ class Collector:
         self._dropping = threading.Lock()
 
     def fleet(self) -> Fleet:
-        return self.source.fleet()
+        return self._current().fleet
 
     def report(self) -> ClockReport:
-        return self.source.evaluation().report
+        return self._current().report
+
+    def _current(self) -> Evaluation:
+        return self.source.evaluation(self.store.now_ns())
 
     def findings(self) -> Findings:
         return self.source.findings()

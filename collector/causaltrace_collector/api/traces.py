@@ -69,7 +69,7 @@ def trace(
     """Recorded and corrected times, edges and violations; with `a` and `b`, their order too."""
     if (a is None) != (b is None):
         raise HTTPException(400, "Name both events, as `a` and `b`.")
-    described = describe(graph, source.fleet())
+    described = describe(graph, source.fleet(graph.spans))
     if a is None or b is None:
         return Json(described)
     with _known_events():
@@ -104,7 +104,7 @@ def span(spans: Spans, span_id: SpanId) -> Json:
 @router.get("/otlp")
 def otlp(source: Chosen, spans: Spans, trace_id: TraceId, corrected: bool = False) -> Response:
     """The trace as an OTLP JSON file, in recorded or corrected time."""
-    shift_ns = shifts(spans, edges_of(spans), source.fleet()) if corrected else None
+    shift_ns = shifts(spans, edges_of(spans), source.fleet(spans)) if corrected else None
     return Response(
         to_json(spans, shift_ns),
         media_type="application/json",

@@ -8,6 +8,7 @@ import asyncio
 import copy
 import enum
 import logging
+import math
 import random
 import time
 from collections import Counter, deque
@@ -37,11 +38,14 @@ OVERLOADED = "the collector is receiving more than it can store"
 _LINGER_S = 0.05
 _WORTH_A_COMMIT_BYTES = 2**19
 _QUIET_S = 1.0
+_STREAM_S, _STREAM_SPANS_PER_S = 3.0, 5_000
 
 
 class Load(enum.Enum):
     IDLE = enum.auto()
     RECEIVING = enum.auto()
+    # Thousands of spans a second, for a while and without a pause. No result stays current.
+    STREAMING = enum.auto()
     # Requests are waiting now, and committing has lately taken much of the time.
     SATURATED = enum.auto()
 
@@ -69,13 +73,17 @@ class Intake:
         self._draining: asyncio.Task[None] | None = None
         self._committed_at = float("-inf")
         self._overlapped_at = float("-inf")
-        self._busy_share = 0.0
+        self._paused_at = 0.0
+        self._busy_share = self._spans_per_s = 0.0
 
     def load(self) -> Load:
         if self._waiting and self._busy_share > 0.25:
             return Load.SATURATED
-        quiet = not self._waiting and time.monotonic() - self._committed_at > _QUIET_S
-        return Load.IDLE if quiet else Load.RECEIVING
+        if time.monotonic() - self._committed_at > _QUIET_S:
+            return Load.RECEIVING if self._waiting else Load.IDLE
+        lasting = self._committed_at - self._paused_at > _STREAM_S
+        streaming = lasting and self._spans_per_s > _STREAM_SPANS_PER_S
+        return Load.STREAMING if streaming else Load.RECEIVING
 
     def admit(self) -> None:
         """Raise `Busy` unless there is room for another request."""
@@ -137,7 +145,7 @@ class Intake:
             done = await asyncio.get_running_loop().run_in_executor(
                 self._committer, self._commit, group
             )
-            self._note_time(began)
+            self._note_commit(began, done.spans)
             if len(self._waiting) > 1:
                 self._overlapped_at = time.monotonic()
             for outcome in done.outcomes:
@@ -158,9 +166,12 @@ class Intake:
         self.tally.stored(done.requests, done.spans, done.unusable)
         return done
 
-    def _note_time(self, began: float) -> None:
-        """Keep the share of the last two seconds or so that went into commits."""
+    def _note_commit(self, began: float, spans: int) -> None:
+        """Keep the rate of the last two seconds or so, and their share that went into commits."""
         now = time.monotonic()
+        if began - self._committed_at > _QUIET_S:
+            self._paused_at = began
         kept = 0.5 ** (now - self._committed_at)
         self._busy_share = self._busy_share * kept + 1 - 0.5 ** (now - began)
+        self._spans_per_s = self._spans_per_s * kept + spans * math.log(2)
         self._committed_at = now

@@ -1,9 +1,7 @@
 """Folding: what a batch of spans adds to the evidence, given the spans folded before it."""
 
-import logging
 from dataclasses import dataclass, field
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
@@ -21,8 +19,6 @@ from causaltrace_collector.table import CORE
 MAX_CONTEXT_ROWS = 300_000
 
 _CONTEXT = CORE.append(STORED.field("violated"))
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -48,16 +44,9 @@ class Fold:
         fresh = spans if first.all() else tidied(spans.filter(first))
         whole = joined([context, fresh], CORE)
         violated = TraceIds.of(context.select(["trace_hi", "trace_lo"]).filter(context["violated"]))
-        try:
-            evidence, revealed = local.gather(whole, len(context))
-            self.evidence.append(evidence)
-            violated += TraceIds.of(revealed)
-        except duckdb.DataError:
-            if divisible:
-                self._take_halves(spans, traces)
-                return
-            # One trace that the analysis cannot take must not stop the store for good.
-            logger.exception("trace %016x%016x gives no evidence", traces.hi[0], traces.lo[0])
+        evidence, revealed = local.gather(whole, len(context))
+        self.evidence.append(evidence)
+        violated += TraceIds.of(revealed)
         self._note_full(TraceIds.of(whole))
         flags = pa.array(TraceIds.of(fresh).among(violated))
         self.history = self.history.adding(fresh.append_column("violated", flags))

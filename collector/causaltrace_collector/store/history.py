@@ -5,15 +5,16 @@ from __future__ import annotations
 import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 
 from causaltrace_collector.analysis.arrays import Words
 from causaltrace_collector.sparse import tidied
+from causaltrace_collector.store.ahead import read_ahead
 from causaltrace_collector.store.folder import Folder
-from causaltrace_collector.store.identity import TraceIds, kept, linking_to
+from causaltrace_collector.store.identity import TraceIds, linking_to, of_traces
 from causaltrace_collector.store.index import Index, link_keys
 from causaltrace_collector.store.segments import STORED, Segment, open_segments
 
@@ -62,20 +63,21 @@ class History:
         return History((*self.segments, segment), index)
 
     def spans_of(self, traces: TraceIds, schema: pa.Schema) -> Iterator[pa.Table]:
-        for segment in self._holding(traces.distinct_keys):
-            yield segment.read_traces(schema, traces)
+        segments = self.holding(traces.distinct_keys)
+        yield from read_ahead(partial(one.read_traces, schema, traces) for one in segments)
         for spans in self.recent:
-            yield kept(spans.select(schema.names), TraceIds.of(spans).among(traces))
+            yield of_traces(spans.select(schema.names), traces)
 
     def linking_to(self, targets: TraceIds) -> TraceIds:
         found = TraceIds.from_ints([])
-        for segment in self._holding(link_keys(targets)):
+        for segment in self.holding(link_keys(targets)):
             found += linking_to(segment.read(_IDS_AND_LINKS), targets)
         for spans in self.recent:
             found += linking_to(spans, targets)
         return found
 
-    def _holding(self, keys: Words) -> list[Segment]:
+    def holding(self, keys: Words) -> list[Segment]:
+        """The segments that may hold one of the index's keys."""
         places = set()
         for time_ns in self.index.find(keys):
             place = bisect.bisect_left(self.segments, time_ns, key=lambda one: one.last_ns)

@@ -52,12 +52,19 @@ class TraceIds:
         """Sorted."""
         return sorted_once(self.keys)
 
+    @cached_property
+    def distinct_lo(self) -> Words:
+        return sorted_once(self.lo)
+
     def among(self, others: TraceIds) -> Mask:
-        wanted = others.distinct_keys
-        if len(wanted) < 2:
-            return np.isin(self.keys, wanted)
-        found = pc.is_in(pa.array(self.keys), value_set=pa.array(wanted))
-        return np.asarray(found.to_numpy(zero_copy_only=False))
+        return among(self.keys, others.distinct_keys)
+
+
+def among(words: Words, wanted: Words) -> Mask:
+    if len(wanted) == 1:
+        return np.asarray(words == wanted[0])
+    found = pc.is_in(pa.array(words), value_set=pa.array(wanted))
+    return np.asarray(found.to_numpy(zero_copy_only=False))
 
 
 def sorted_once(words: Words) -> Words:
@@ -89,6 +96,10 @@ def kept(spans: pa.Table, mask: Mask) -> pa.Table:
     if mask.all():
         return spans
     return spans.filter(mask) if mask.any() else pa.Table.from_batches([], spans.schema)
+
+
+def of_traces(spans: pa.Table, traces: TraceIds) -> pa.Table:
+    return kept(spans, TraceIds.of(spans).among(traces))
 
 
 def only_traces(spans: pa.Table, trace_ids: Sequence[int]) -> pa.Table:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from causaltrace_collector.analysis import cells, evidence
 from causaltrace_collector.analysis.edges import edges_of
 from causaltrace_collector.analysis.evidence import Evidence
-from causaltrace_collector.store.identity import TraceIds, first_copies, kept
+from causaltrace_collector.store.identity import first_copies, kept
 from causaltrace_collector.store.protocol import Parameters
 from causaltrace_collector.table import CORE
 
@@ -90,9 +90,3 @@ def violated_traces(spans: pa.Table) -> pa.Table:
     )
     violations = edges_of(spans, only_violated=True).filter(within)
     return violations.group_by(["trace_hi", "trace_lo"]).aggregate([([], "count_all")])
-
-
-def flagged(spans: pa.Table) -> pa.Table:
-    """With a column `violated`: whether the span's trace has a violation."""
-    flags = TraceIds.of(spans).among(TraceIds.of(violated_traces(spans)))
-    return spans.append_column("violated", pa.array(flags))

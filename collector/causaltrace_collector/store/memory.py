@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import pyarrow as pa
 
@@ -11,9 +12,10 @@ from causaltrace_collector.sparse import unpacked
 from causaltrace_collector.store import local
 from causaltrace_collector.store.arrival import arrived_in
 from causaltrace_collector.store.facets import LATEST_OPERATIONS, facets
-from causaltrace_collector.store.identity import TraceIds, kept, only_traces
+from causaltrace_collector.store.identity import TraceIds, of_traces, only_traces
+from causaltrace_collector.store.matching import matches
 from causaltrace_collector.store.protocol import Facets, Health, Page, Parameters, Query, Refused
-from causaltrace_collector.store.search import DUCKDB_WORDS, search
+from causaltrace_collector.store.search import SUMMARISED, page, ranked
 from causaltrace_collector.table import SCHEMA
 
 
@@ -48,15 +50,16 @@ class MemoryStore:
         return self.traces([trace_id])
 
     def traces(self, trace_ids: Sequence[int], schema: pa.Schema = SCHEMA) -> pa.Table:
-        matches = TraceIds.of(self.spans).among(TraceIds.from_ints(trace_ids))
-        spans = only_traces(kept(self.spans, matches), trace_ids)
+        spans = only_traces(of_traces(self.spans, TraceIds.from_ints(trace_ids)), trace_ids)
         return spans if schema is SCHEMA else spans.select(schema.names)
 
     def search(self, query: Query) -> Page:
-        spans = local.flagged(self.spans) if query.violations else self.spans
-        own = TraceIds.of(spans)
-        windows = [lambda sql, parameters: local.select(sql, spans, parameters)]
-        return search(query, DUCKDB_WORDS, windows, lambda ids: kept(spans, own.among(ids)))
+        spans = self.spans if query.trace_id is None else self.trace(query.trace_id)
+        found = matches(spans, query)
+        if query.violations:
+            found = of_traces(found, TraceIds.of(local.violated_traces(spans)))
+        spans_of = partial(of_traces, spans.select(SUMMARISED.names))
+        return page(query, ranked(query, [found]), spans_of)
 
     def facets(self) -> Facets:
         return facets(self.select(LATEST_OPERATIONS))

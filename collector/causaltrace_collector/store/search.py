@@ -1,42 +1,28 @@
-"""Finding traces, the same way in every store."""
+"""From the spans that match a search to a page of traces, the same way in every store."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 
 import pyarrow as pa
 
+from causaltrace_collector.sparse import joined, widened
 from causaltrace_collector.store import local
 from causaltrace_collector.store.identity import TraceIds
 from causaltrace_collector.store.limits import MAX_TRACE_SPANS
-from causaltrace_collector.store.protocol import MAX_PAGE, Page, Parameters, Query, TraceRow
-from causaltrace_collector.store.terms import attribute_terms
+from causaltrace_collector.store.matching import MATCH
+from causaltrace_collector.store.protocol import MAX_PAGE, Page, Query, TraceRow
+from causaltrace_collector.table import CORE
 
-Select = Callable[[str, Parameters], pa.Table]
-
-
-@dataclass(frozen=True)
-class Words:
-    """The SQL that differs between stores. `{}` stands for a parameter."""
-
-    has_attribute: str
-    has_attribute_prefix: str
-    in_resource: str
-    in_violated_trace: str
-
-
-DUCKDB_WORDS = Words(
-    has_attribute="list_contains(attributes, {})",
-    has_attribute_prefix="len([term FOR term IN attributes IF starts_with(term, {})]) > 0",
-    in_resource="contains(resource, {})",
-    in_violated_trace="(trace_hi, trace_lo) IN (SELECT (trace_hi, trace_lo) FROM spans "
-    "WHERE violated)",
+# What a trace's row and its violations are worked out from.
+SUMMARISED = pa.schema(
+    field
+    for field in CORE
+    if field.name
+    not in {
+        *("arrived_ns", "host_name", "host_source", "pod", "instance", "response_status", "peer"),
+        *("send_anchor_ns", "send_vector", "recv_anchor_ns", "recv_vector", "marked", "ignored"),
+        *("recv_process", "recv_hlc", "recv_logical", "dropped", "partly_sampled"),
+    }
 )
-
-# All that the conditions and the order read.
-SEARCHED_COLUMNS = [
-    *("trace_hi", "trace_lo", "arrived_ns", "start_ns", "end_ns", "error"),
-    *("service", "name", "host", "attributes", "resource", "scope"),
-]
 
 _SUMMARY = """
 SELECT trace_hi, trace_lo, count(*) AS spans, count(*) FILTER (error) AS errors,
@@ -47,27 +33,36 @@ FROM spans GROUP BY trace_hi, trace_lo
 """
 
 
-def search(
-    query: Query,
-    words: Words,
-    windows: Iterable[Select],
-    spans_of: Callable[[TraceIds], pa.Table],
-) -> Page:
-    """Each window holds the latest arrivals and more of them than the last; most searches are
-    answered by the first. `spans_of` gives at least the core columns of whole traces.
-    """
-    end = query.offset + min(query.limit, MAX_PAGE)
-    conditions, parameters = _conditions(query, words)
-    sql = f"""
-        SELECT trace_hi, trace_lo, count(*) AS matches FROM spans WHERE {conditions}
+def page_end(query: Query) -> int:
+    """Once more traces than this are found among the latest arrivals, older ones do not matter."""
+    return query.offset + min(query.limit, MAX_PAGE)
+
+
+def ranking(query: Query, where: str = "true") -> str:
+    # By each trace's latest match alone, so that reading further back never changes the order.
+    latest = f"max(CAST(arrived_ns AS Int128) * {2**62} + start_ns)"
+    return f"""
+        SELECT trace_hi, trace_lo, count(*) AS matches FROM spans WHERE {where}
         GROUP BY trace_hi, trace_lo
-        ORDER BY max(arrived_ns) DESC, max(start_ns) DESC, trace_hi, trace_lo LIMIT {end + 1:d}
+        ORDER BY {latest} DESC, trace_hi, trace_lo
+        LIMIT {page_end(query) + 1:d}
     """
-    for select in windows:
-        found = select(sql, parameters)
-        if len(found) > end:
+
+
+def ranked(query: Query, matches: Iterable[pa.Table]) -> pa.Table:
+    """`ranking` of the matching spans. They come in parts, each earlier than the last."""
+    parts, traces = [], set[int]()
+    for part in matches:
+        parts.append(part)
+        traces.update(TraceIds.of(part).distinct_keys[: page_end(query) + 1].tolist())
+        if len(traces) > page_end(query):
             break
-    rows = []
+    return local.select(ranking(query), joined(parts, MATCH))
+
+
+def page(query: Query, found: pa.Table, spans_of: Callable[[TraceIds], pa.Table]) -> Page:
+    """`found` is the result of `ranking`; `spans_of` gives `SUMMARISED` of whole traces."""
+    end, rows = page_end(query), []
     for group in _groups(found[query.offset : end].to_pylist()):
         summaries = _summaries(spans_of(TraceIds.from_ints(group)))
         # A trace may have expired meanwhile, and a late span can clear a violation.
@@ -75,40 +70,6 @@ def search(
     if query.violations:
         rows = [row for row in rows if row["violations"]]
     return {"traces": rows, "more": len(found) > end}
-
-
-def _conditions(query: Query, words: Words) -> tuple[str, Parameters]:
-    parameters: dict[str, str | int] = {}
-
-    def bound(value: str | int) -> str:
-        name = f"p{len(parameters)}"
-        parameters[name] = value
-        return f"${name}"
-
-    comparisons = {
-        "service =": query.service,
-        "name =": query.operation,
-        "end_ns - start_ns >=": query.min_duration_ns,
-        "end_ns - start_ns <=": query.max_duration_ns,
-        "start_ns >=": query.since_ns,
-        "start_ns <=": query.until_ns,
-    }
-    if query.trace_id is not None:
-        comparisons["trace_hi ="], comparisons["trace_lo ="] = divmod(query.trace_id, 2**64)
-    conditions = [
-        f"{left} {bound(value)}" for left, value in comparisons.items() if value is not None
-    ]
-    if query.hosts is not None:
-        conditions.append(" OR ".join(f"host = {bound(host)}" for host in query.hosts) or "false")
-    for key, value in query.attributes:
-        own, shared = attribute_terms(key, value)
-        has = words.has_attribute_prefix if value is None else words.has_attribute
-        conditions.append(f"{has.format(bound(own))} OR {words.in_resource.format(bound(shared))}")
-    if query.error:
-        conditions.append("error")
-    if query.violations:
-        conditions.append(words.in_violated_trace)
-    return " AND ".join(f"({condition})" for condition in conditions) or "true", parameters
 
 
 def _groups(found: list[dict[str, int]]) -> Iterator[list[int]]:
@@ -126,7 +87,7 @@ def _groups(found: list[dict[str, int]]) -> Iterator[list[int]]:
 
 
 def _summaries(spans: pa.Table) -> dict[int, TraceRow]:
-    spans = local.distinct(spans)
+    spans = widened(local.distinct(spans).combine_chunks(), CORE)
     violations = {
         _trace_id(row): row["count_all"] for row in local.violated_traces(spans).to_pylist()
     }

@@ -6,6 +6,8 @@ stored. Segments never change, and no span is in two of them.
 
 from __future__ import annotations
 
+import base64
+import contextlib
 import re
 import zlib
 from collections.abc import Iterator
@@ -19,24 +21,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from causaltrace_collector.analysis.arrays import codes, column
 from causaltrace_collector.sparse import PACKED, narrowed, widened, with_items
 from causaltrace_collector.store import terms
 from causaltrace_collector.store.folder import Folder
-from causaltrace_collector.store.identity import Mask, TraceIds, kept
-from causaltrace_collector.store.protocol import Query
+from causaltrace_collector.store.identity import Mask, TraceIds, among, kept, of_traces
 
 # `violated` marks a trace's spans from the arrival that revealed a violation in it.
 STORED = PACKED.append(pa.field("violated", pa.bool_()))
+IDS = pa.schema([STORED.field("trace_hi"), STORED.field("trace_lo")])
 # How reading a damaged segment fails.
 READ_ERRORS = (OSError, ValueError, pa.ArrowException, duckdb.Error)
 
 _NAME = re.compile(r"(\d{20})-(\d{20})-([0-9a-f]{8})\.parquet")
 _GROUP_ROWS = 8_192
+_NOTE, _CLASSES = b"causaltrace", b"causaltrace.classes"
 _PACKED_COLUMNS = ["attributes.list.element", "resource", "scope"]
 _TIMES = ["start_ns", "end_ns", "send_wall_ns", "recv_wall_ns", "send_hlc", "recv_hlc", "cause_hlc"]
 # Values that seldom repeat, for which a dictionary would only cost time.
 _ENCODINGS = dict.fromkeys(_TIMES, "BYTE_STREAM_SPLIT") | dict.fromkeys(
-    ["trace_hi", "trace_lo", "span_id", "parent_id", "send_vector", "recv_vector", "extra"], "PLAIN"
+    ["span_id", "parent_id", "send_vector", "recv_vector", "extra"], "PLAIN"
 )
 # The rest take Arrow's default, 1. Vectors repeat each other's entries, which takes more to find.
 _LEVELS = dict.fromkeys(["send_vector", "recv_vector"], 5)
@@ -79,7 +83,7 @@ class Segment:
             raise Damaged
         try:
             footer = pq.read_metadata(path)
-            note = msgspec.json.decode(footer.metadata[b"causaltrace"], type=_Note)
+            note = msgspec.json.decode(footer.metadata[_NOTE], type=_Note)
         except Exception:
             if not _sound(path):
                 raise Damaged from None
@@ -89,43 +93,78 @@ class Segment:
     def sound(self) -> bool:
         return _sound(self.path)
 
-    def read(self, schema: pa.Schema, groups: Mask | None = None) -> pa.Table:
-        """The schema's columns, from the marked row groups or from all."""
-        with self._opened() as file:
-            return widened(self._read(file, schema.names, groups), schema)
-
-    def read_traces(self, schema: pa.Schema, traces: TraceIds) -> pa.Table:
-        with self._opened() as file:
-            wanted = TraceIds.of(self._read(file, ["trace_hi", "trace_lo"], None)).among(traces)
-            groups = np.logical_or.reduceat(wanted, range(0, len(wanted), self.note.group_rows))
-            spans = self._read(file, schema.names, groups)
-        was_read = groups.repeat(self.note.group_rows)[: len(wanted)]
-        return widened(kept(spans, wanted[was_read]), schema)
-
-    def _opened(self) -> pq.ParquetFile:
-        return pq.ParquetFile(
+    @contextlib.contextmanager
+    def opened(self, groups: Mask | None = None) -> Iterator[Reading]:
+        """The marked row groups, or all."""
+        with pq.ParquetFile(
             self.path,
             read_dictionary=_PACKED_COLUMNS,
             page_checksum_verification=True,
             pre_buffer=False,
-        )
+        ) as file:
+            yield Reading(file, self.note, groups)
 
-    def _read(self, file: pq.ParquetFile, names: list[str], groups: Mask | None) -> pa.Table:
-        numbers = range(self.note.groups) if groups is None else np.flatnonzero(groups)
-        columns = [name for name in names if name in self.note.columns]
-        return file.read_row_groups(numbers, columns, use_threads=False)
+    def read(self, schema: pa.Schema) -> pa.Table:
+        with self.opened() as reading:
+            return reading.rows(schema)
+
+    def read_traces(self, schema: pa.Schema, traces: TraceIds) -> pa.Table:
+        with self.opened() as reading:
+            reading.keep(among(reading.column("trace_lo").to_numpy(), traces.distinct_lo))
+            return of_traces(reading.rows(schema), traces)
+
+
+class Reading:
+    """Narrows a segment down a column at a time, and reads only row groups that have rows left."""
+
+    def __init__(self, file: pq.ParquetFile, note: _Note, groups: Mask | None) -> None:
+        self._file, self._note = file, note
+        self._groups = np.arange(note.groups) if groups is None else np.flatnonzero(groups)
+        self._kept: Mask | None = None
+        self._columns: dict[str, pa.ChunkedArray] = {}
+
+    @property
+    def classes(self) -> bytes:
+        """The table of `terms.summarise`, if the segment has one."""
+        return base64.b64decode(self._file.metadata.metadata.get(_CLASSES, b""))
+
+    def _read(self, schema: pa.Schema) -> pa.Table:
+        names = [name for name in schema.names if name in self._note.columns]
+        return self._file.read_row_groups(self._groups.tolist(), names, use_threads=False)
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        if name not in self._columns:
+            schema = pa.schema([STORED.field(name)])
+            self._columns[name] = widened(self._read(schema), schema)[name]
+        return self._columns[name]
+
+    def keep(self, mask: Mask) -> bool:
+        """Leave out the rows of `column` that are not marked. Returns whether any are left."""
+        mask = mask if self._kept is None else mask & self._kept
+        live = np.logical_or.reduceat(mask, range(0, len(mask), self._note.group_rows))
+        if not live.all():
+            self._groups, self._columns = self._groups[live], {}
+        self._kept = mask[live.repeat(self._note.group_rows)[: len(mask)]]
+        return bool(len(self._groups))
+
+    def rows(self, schema: pa.Schema) -> pa.Table:
+        spans = self._read(schema)
+        return widened(spans if self._kept is None else kept(spans, self._kept), schema)
 
 
 def _order(spans: pa.Table) -> pa.Array:
-    """Each trace together, so that it is read from one row group, and the traces by their start,
-    since neighbours in time compress well.
+    """Traces fill the row groups by their start, so that each is read from one or two.
+
+    Within a group, each process's spans lie in the order of its receives: neighbours then have
+    nearly the same vector, and compress well.
     """
-    trace = pa.array(TraceIds.of(spans).keys)
-    by_start = np.argsort(spans["start_ns"].to_numpy())
-    # Codes are given in order of first appearance.
-    codes = trace.take(by_start).dictionary_encode().indices.to_numpy()
-    places = np.sort(codes.astype(np.int64) << 32 | np.arange(len(spans)))
-    return pa.array(by_start[places & 0xFFFFFFFF])
+    by_start = np.argsort(column(spans, "start_ns"))
+    places = np.sort(codes(TraceIds.of(spans).keys[by_start]) << 32 | np.arange(len(spans)))
+    by_trace = by_start[places & 0xFFFFFFFF]
+    keys = [column(spans, name)[by_trace] for name in ("recv_hlc", "instance")]
+    groups = (slice(start, start + _GROUP_ROWS) for start in range(0, len(spans), _GROUP_ROWS))
+    within = [by_trace[group][np.lexsort([key[group] for key in keys])] for group in groups]
+    return pa.array(np.concatenate(within))
 
 
 def _row_groups(spans: pa.Table) -> Iterator[tuple[pa.Table, pa.Array]]:
@@ -147,8 +186,8 @@ def write_segment(folder: Folder, spans: pa.Table, first_ns: int, last_ns: int) 
     spans = narrowed(spans).take(_order(spans))
     whole = widened(spans, STORED)
     starts, ends = whole["start_ns"].to_numpy(), whole["end_ns"].to_numpy()
-    groups, codes = zip(*_row_groups(whole), strict=True)
-    bloom = terms.filter_of(whole, codes)
+    groups, used = zip(*_row_groups(whole), strict=True)
+    bloom, classes = terms.summarise(whole, used)
     note = _Note(
         memory_bytes=spans.get_total_buffer_size(),
         terms_bytes=len(bloom),
@@ -173,7 +212,8 @@ def write_segment(folder: Folder, spans: pa.Table, first_ns: int, last_ns: int) 
     ) as writer:
         for group in groups:
             writer.write_table(group)
-        writer.add_key_value_metadata({"causaltrace": msgspec.json.encode(note, order="sorted")})
+        noted = msgspec.json.encode(note, order="sorted")
+        writer.add_key_value_metadata({_NOTE: noted, _CLASSES: base64.b64encode(classes)})
     data = memoryview(sink.getvalue())
     path = folder.spans / f"{first_ns:020}-{last_ns:020}-{zlib.crc32(data):08x}.parquet"
     try:
@@ -188,22 +228,6 @@ def write_segment(folder: Folder, spans: pa.Table, first_ns: int, last_ns: int) 
 
 def terms_path(folder: Folder, segment: Path) -> Path:
     return folder.index / f"{segment.stem}.terms"
-
-
-def groups_to_search(folder: Folder, segment: Segment, query: Query) -> Mask:
-    """For each row group, False only if no span in it meets the query's conditions on a span."""
-    note = segment.note
-    ranges = [
-        (note.starts_ns, query.since_ns, query.until_ns),
-        (note.durations_ns, query.min_duration_ns, query.max_duration_ns),
-    ]
-    possible = ("error" in note.columns or not query.error) and all(
-        (low is None or low <= most) and (high is None or least <= high)
-        for (least, most), low, high in ranges
-    )
-    if possible and (bloom := folder.read_checked(terms_path(folder, segment.path))):
-        return terms.groups_to_search(bloom, note.groups, query)
-    return np.full(note.groups, possible)
 
 
 def open_segments(folder: Folder) -> list[Segment]:

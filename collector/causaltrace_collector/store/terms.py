@@ -1,39 +1,43 @@
-"""A Bloom filter of the texts in a segment, so that a search for a rare one reads little.
+"""The texts that a search can ask a segment for, and two summaries that let it skip most.
 
-Each text is entered once for the segment. An attribute is entered again for each row group that
-has it, and its key is a text too, with the `=`.
+A Bloom filter serves the rare texts. Each is entered once for the segment, and an attribute again
+for each row group that has it. An attribute's key is a text too, with the `=`.
+
+Common texts are in every row group, but often not in the same spans. So the spans are sorted into
+64 classes, by service, operation and error, and a table has the classes of each common text.
 """
 
 import re
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from causaltrace_collector.analysis.arrays import Words
-from causaltrace_collector.store.identity import Mask, kept
+from causaltrace_collector.analysis.arrays import Array, Words, column
+from causaltrace_collector.store.conditions import attribute_terms, names
+from causaltrace_collector.store.identity import Mask, sorted_once
 from causaltrace_collector.store.protocol import Query
-from causaltrace_collector.table import attribute_term, resource_term
 
 _ENTRIES_PER_WORD = 6
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+_CLASSES = 64
+_EVERY_CLASS = 2**_CLASSES - 1
+_MOST_COMMON = 1024
+_TABLE = np.dtype([("entry", "<u4"), ("classes", "<u8")])
+# Texts that only the table has. A duration's scale is the number of its bits.
+_FAILED, _LASTING = "\0error", [f"\0lasts {scale}" for scale in range(65)]
 
 
-def attribute_terms(key: str, value: str | None) -> tuple[str, str]:
-    """What a span and a resource with the attribute hold; with no value, how that begins."""
-    own, shared = attribute_term(key, value or ""), resource_term(key, value or "")
-    return own, shared.removesuffix('"') if value is None else shared
+def _entries(texts: Iterable[str]) -> Words:
+    return np.fromiter(map(zlib.crc32, map(str.encode, texts)), np.uint64)
 
 
-def _entries(terms: Iterable[str]) -> Words:
-    return np.fromiter(map(zlib.crc32, map(str.encode, terms)), np.uint64)
-
-
-def _in_group(entries: Words, group: int) -> Words:
-    return entries | np.uint64(group + 1 << 32)
+def _in_group(entries: Words, group: Array | int) -> Words:
+    return entries | (np.asarray(group, np.uint64) + np.uint64(1)) << np.uint64(32)
 
 
 def _places(entries: Words, words: int) -> tuple[NDArray[np.intp], Words]:
@@ -45,62 +49,144 @@ def _places(entries: Words, words: int) -> tuple[NDArray[np.intp], Words]:
     return (entries % np.uint64(words)).astype(np.intp), bits
 
 
-def filter_of(spans: pa.Table, by_group: Sequence[pa.Array]) -> bytes:
-    """`spans` is packed and in one piece; `by_group` has the attribute codes of each row group."""
-    attributes = spans["attributes"].chunk(0).values.dictionary
-    keys = pc.unique(pc.list_element(pc.split_pattern(attributes, "=", max_splits=1), 0))
-    terms = {f"{key}=" for key in keys.to_pylist()}
-    for resource in spans["resource"].chunk(0).dictionary.to_pylist():
-        for term in _JSON_STRING.findall(resource):
-            terms |= {term, f"{term.partition('=')[0]}="}
-    for name in ("service", "name", "host"):
-        terms.update(pc.unique(spans[name]).to_pylist())
-    own = _entries(attributes.to_pylist())
-    grouped = (_in_group(own[codes.to_numpy()], group) for group, codes in enumerate(by_group))
-    entries = np.concatenate([_entries(terms), own, *grouped])
+def _scale(duration_ns: Array | int) -> Array:
+    return np.asarray(np.frexp(np.maximum(duration_ns, 0).astype(float))[1])
+
+
+class _Texts(NamedTuple):
+    """For each text: its entry, the classes of the spans that have it, and how many do."""
+
+    entries: Words
+    classes: Words
+    counts: Array
+
+    @classmethod
+    def of(cls, texts: Sequence[str], codes: Array, classes: Array) -> "_Texts":
+        """From the text and the class of each occurrence."""
+        pairs = sorted_once(codes.astype(np.uint32) * np.uint32(_CLASSES) + classes)
+        masks = np.zeros(len(texts), np.uint64)
+        np.add.at(masks, pairs // _CLASSES, np.uint64(1) << (pairs % _CLASSES))
+        return cls(_entries(texts), masks, np.bincount(codes, minlength=len(texts)))
+
+    def implying(self, texts: Sequence[str], codes: Array, owners: Array | slice) -> "_Texts":
+        """The text of each code is in every span that has its owner among these."""
+        masks = np.zeros(len(texts), np.uint64)
+        np.bitwise_or.at(masks, codes, self.classes[owners])
+        return _Texts(_entries(texts), masks, np.bincount(codes, self.counts[owners], len(texts)))
+
+
+def _coded(texts: pa.Array) -> tuple[list[str], Array]:
+    coded = texts.dictionary_encode()
+    return coded.dictionary.to_pylist(), coded.indices.to_numpy()
+
+
+def _classes(spans: pa.Table, named: Sequence[Array]) -> Array:
+    """Neighbouring operations share a class where there are too many, so a service has few."""
+    service, name = (codes.astype(np.int64) for codes in named)
+    kinds = service << 32 | name << 1 | column(spans, "error")
+    distinct = np.sort(pc.unique(pa.array(kinds)).to_numpy())
+    return np.asarray(distinct.searchsorted(kinds) * _CLASSES // len(distinct), np.uint32)
+
+
+def _resource_texts(resources: pa.Array, classes: Array) -> _Texts:
+    whole = resources.dictionary.to_pylist()
+    owned = [
+        (owner, text)
+        for owner, resource in enumerate(whole)
+        for term in _JSON_STRING.findall(resource)
+        for text in (term, f"{term.partition('=')[0]}=")
+    ]
+    texts = pa.array([text for _, text in owned], pa.string())
+    owners = np.array([owner for owner, _ in owned], np.intp)
+    return _Texts.of(whole, resources.indices.to_numpy(), classes).implying(*_coded(texts), owners)
+
+
+def summarise(spans: pa.Table, by_group: Sequence[pa.Array]) -> tuple[bytes, bytes]:
+    """The filter and the table.
+
+    `spans` is packed and in one piece; `by_group` has the attribute codes of each row group.
+    """
+    named = [_coded(spans[name].chunk(0)) for name in ("service", "name", "host")]
+    classes = _classes(spans, [codes for _, codes in named[:2]])
+    lists = spans["attributes"].chunk(0)
+    items, owned = lists.flatten(), classes.repeat(lists.value_lengths().to_numpy())
+    own = _Texts.of(items.dictionary.to_pylist(), items.indices.to_numpy(), owned)
+    keys, key_of = _coded(pc.list_element(pc.split_pattern(items.dictionary, "=", max_splits=1), 0))
+    texts = [
+        own,
+        own.implying([f"{key}=" for key in keys], key_of, slice(None)),
+        _resource_texts(spans["resource"].chunk(0), classes),
+        *(_Texts.of(*coded, classes) for coded in named),
+    ]
+    grouped = (_in_group(own.entries[codes.to_numpy()], n) for n, codes in enumerate(by_group))
+    entries = np.concatenate([*(some.entries for some in texts), *grouped])
     # An odd length, so that a term's entries for different groups fall on different words.
     words = np.zeros(len(entries) // _ENTRIES_PER_WORD | 1, "<u8")
     np.bitwise_or.at(words, *_places(entries, len(words)))
-    return words.tobytes()
+
+    scales = _scale(column(spans, "end_ns") - column(spans, "start_ns"))
+    traits = [
+        _Texts.of(_LASTING, scales, classes),
+        _Texts.of(["", _FAILED], column(spans, "error"), classes),
+    ]
+    always = [some._replace(counts=np.full(len(some.counts), np.inf)) for some in traits]
+    return words.tobytes(), _table(_Texts(*map(np.concatenate, zip(*texts, *always, strict=True))))
 
 
-def groups_to_search(bloom: bytes, groups: int, query: Query) -> Mask:
-    """For each row group, whether it may have all the texts that the query asks for."""
+def _table(texts: _Texts) -> bytes:
+    common = np.argpartition(texts.counts, -min(_MOST_COMMON, len(texts.counts)))[-_MOST_COMMON:]
+    entries = sorted_once(texts.entries[common])
+    # A rare text may have the same entry as a common one, and must not be ruled out by it.
+    rows = pc.index_in(pa.array(texts.entries), pa.array(entries))
+    table = np.zeros(len(entries), _TABLE)
+    table["entry"] = entries
+    listed = rows.is_valid().to_numpy(zero_copy_only=False)
+    np.bitwise_or.at(table["classes"], rows.drop_null().to_numpy(), texts.classes[listed])
+    return table.tobytes()
+
+
+class Asked:
+    """A query's texts, to put to one segment after another."""
+
+    def __init__(self, query: Query) -> None:
+        self._query = query
+        self._names = [_entries(texts) for texts in names(query).values()]
+        self._attributes = [_entries(attribute_terms(*pair)) for pair in query.attributes]
+
+    def __bool__(self) -> bool:
+        return bool(self._names or self._attributes)
+
+    def groups(self, bloom: bytes, groups: int) -> Mask:
+        """For each row group, whether it may have all the texts."""
+        possible = np.full(groups, all(_held(bloom, either).any() for either in self._names))
+        for (_, value), entries in zip(self._query.attributes, self._attributes, strict=True):
+            on_a_span, on_a_resource = _held(bloom, entries)
+            if not on_a_resource:
+                possible &= on_a_span
+                if on_a_span and value is not None:
+                    possible &= _held(bloom, _in_group(entries[:1], np.arange(groups)))
+        return possible
+
+    def may_meet(self, bloom: bytes, table: bytes) -> bool:
+        """Whether some class of spans may meet all the conditions."""
+        listed, possible = np.frombuffer(table, _TABLE), _EVERY_CLASS
+        held = [either[_held(bloom, either)] for either in (*self._names, *self._attributes)]
+        for either in (*held, *self._traits()):
+            rows = listed.take(listed["entry"].searchsorted(either), mode="clip")
+            if (rows["entry"] == either).all():
+                possible &= int(np.bitwise_or.reduce(rows["classes"]))
+        return bool(possible)
+
+    def _traits(self) -> Iterator[Words]:
+        low_ns, high_ns = self._query.min_duration_ns, self._query.max_duration_ns
+        if self._query.error:
+            yield _entries([_FAILED])
+        if low_ns is not None or high_ns is not None:
+            past = None if high_ns is None else _scale(high_ns) + 1
+            yield _entries(_LASTING[_scale(low_ns or 0) : past])
+
+
+def _held(bloom: bytes, entries: Words) -> Mask:
     words = np.frombuffer(bloom, "<u8")
-
-    def held(entries: Words) -> Mask:
-        word, bits = _places(entries, len(words))
-        return np.asarray(words[word] & bits == bits)
-
-    choices = [[text] for text in (query.service, query.operation) if text is not None]
-    choices += [] if query.hosts is None else [list(query.hosts)]
-    possible = np.full(groups, all(held(_entries(texts)).any() for texts in choices))
-    for key, value in query.attributes:
-        entries = _entries(attribute_terms(key, value))
-        on_a_span, on_a_resource = held(entries)
-        if not on_a_resource:
-            possible &= on_a_span
-            if on_a_span and value is not None:
-                possible &= held(np.concatenate([_in_group(entries[:1], n) for n in range(groups)]))
-    return possible
-
-
-def with_attributes(spans: pa.Table, query: Query) -> pa.Table:
-    """Packed spans, less some that lack the query's attribute values.
-
-    This compares each distinct text once, where SQL would compare every copy of it.
-    """
-    for key, value in query.attributes:
-        if value is None or not len(spans):
-            continue
-        own, shared = attribute_terms(key, value)
-        masks = []
-        for batch in spans.select(["attributes", "resource"]).to_batches():
-            items, resources = batch["attributes"].flatten(), batch["resource"]
-            mask = pc.match_substring(resources.dictionary, shared).take(resources.indices)
-            masks.append(mask := mask.to_numpy(zero_copy_only=False))
-            if (code := items.dictionary.index(own).as_py()) >= 0:
-                rows = pc.list_parent_indices(batch["attributes"]).to_numpy()
-                mask[rows[items.indices.to_numpy() == code]] = True
-        spans = kept(spans, np.concatenate(masks))
-    return spans
+    word, bits = _places(entries, len(words))
+    return np.asarray(words[word] & bits == bits)

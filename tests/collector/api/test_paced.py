@@ -55,3 +55,15 @@ def test_a_result_that_nobody_has_asked_for_in_minutes_is_not_served():
     world = World(0.5, Load.SATURATED)
     world.age_after(0)
     assert world.age_after(300) == 0
+
+
+def test_a_recent_result_is_offered_only_while_spans_stream_in_and_only_for_a_moment():
+    world = World(0.1, Load.STREAMING)
+    assert world.paced.recent() is None
+    world.age_after(5)
+    world.now += 1
+    assert world.paced.recent() == 5
+    for world.load in (Load.IDLE, Load.RECEIVING):
+        assert world.paced.recent() is None
+    world.load, world.now = Load.STREAMING, world.now + 1
+    assert world.paced.recent() is None

@@ -2,9 +2,9 @@ import asyncio
 
 from prometheus_client import CollectorRegistry
 
-from causaltrace_collector.ingest import tally
+from causaltrace_collector.ingest import intake, tally
 from causaltrace_collector.ingest.delivery import Busy, Delivery, Format
-from causaltrace_collector.ingest.intake import Intake
+from causaltrace_collector.ingest.intake import Intake, Load
 from causaltrace_collector.ingest.tally import Tally
 from causaltrace_collector.store import limits
 from causaltrace_collector.store.embedded import EmbeddedStore
@@ -12,12 +12,13 @@ from causaltrace_collector.store.memory import MemoryStore
 from tests.collector.served import Span, protobuf
 
 
-def submit_together(store, hosts):
+def submit_together(store, hosts, afterwards=lambda intake: None):
     async def submit():
         intake = Intake(store, None, Tally(CollectorRegistry()))
         bodies = [protobuf([Span(host, 1, 2)]) for host in hosts]
         answers = [intake.submit(Delivery(body, Format.OTLP_PROTOBUF)) for body in bodies]
         outcomes = await asyncio.gather(*answers, return_exceptions=True)
+        afterwards(intake)
         await intake.close()
         return outcomes
 
@@ -51,6 +52,18 @@ def test_spans_that_the_store_refuses_are_charged_to_their_own_request(tmp_path,
     outcomes = submit_together(store, ["a", "b", "c", "a"])
     store.close()
     assert [outcome.total() for outcome in outcomes] == [0, 0, 1, 0]
+
+
+def test_spans_stream_in_only_once_they_have_come_fast_for_a_while(monkeypatch):
+    def load_after(spans):
+        loads = []
+        submit_together(MemoryStore(), ["web-1"] * spans, lambda one: loads.append(one.load()))
+        return loads[0]
+
+    monkeypatch.setattr(intake, "_STREAM_SPANS_PER_S", 50)
+    assert load_after(100) is Load.RECEIVING
+    monkeypatch.setattr(intake, "_STREAM_S", 0)
+    assert (load_after(10), load_after(100)) == (Load.RECEIVING, Load.STREAMING)
 
 
 def test_a_notice_goes_when_its_trouble_has_stayed_away(monkeypatch):

@@ -3,16 +3,21 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
+from benchmarks import workload
+from benchmarks.simulator import random_fleet
 from causaltrace_collector.analysis.evidence import Export
+from causaltrace_collector.sparse import assembled
 from causaltrace_collector.store import embedded, limits, segments
 from causaltrace_collector.store.clickhouse import ClickHouseStore
 from causaltrace_collector.store.embedded import EmbeddedStore
 from causaltrace_collector.store.memory import MemoryStore
 from causaltrace_collector.store.protocol import Query
-from causaltrace_collector.table import CORE, SCHEMA, HostSource
+from causaltrace_collector.table import CORE, SCHEMA, Flaw, HostSource
+from tests.collector.formats.decoding import decode_all
 from tests.collector.store.spans import (
     MS,
     START_NS,
@@ -80,6 +85,29 @@ def test_spans_late_twice_and_in_any_order_prove_the_same(filled):
     assert expected["spans"] == len(ROWS)
     assert expected["violation_count"] > 10
     assert verdict(filled) == expected
+
+
+def _simulated(seed):
+    """Timeouts, queues and lying spans, and some spans that end before they start."""
+    core = random_fleet(seed, most_hosts=8)[1]
+    odd = np.arange(len(core)) % 500 == 0
+    columns = {name: core[name] for name in core.column_names} | {
+        "end_ns": np.where(odd, core["start_ns"].to_numpy() - MS, core["end_ns"]),
+        "flaw": np.where(odd, Flaw.ENDS_BEFORE_START, core["flaw"]).astype(np.uint8),
+    }
+    return assembled(columns, SCHEMA, len(core))
+
+
+@pytest.mark.parametrize("seed", ["stamped", 0, 1, 2])
+def test_every_rule_gives_the_same_evidence_in_every_store(live, seed):
+    stamped = seed == "stamped"
+    spans = decode_all(workload.requests(2_000, stamped=True)) if stamped else _simulated(seed)
+    for half in (spans[len(spans) // 2 :], spans[: len(spans) // 2]):
+        live.append(half)
+        live.evidence()
+    (expected := MemoryStore()).append(spans)
+    assert verdict(expected)["violation_count"]
+    assert verdict(live) == verdict(expected)
 
 
 def test_evidence_is_one_object_while_nothing_changes(filled):

@@ -237,14 +237,21 @@ def test_a_failed_sync_is_a_retryable_refusal_that_loses_nothing(data, monkeypat
             assert holds_exactly(reopened, ROWS)
 
 
-def test_a_trace_that_the_analysis_cannot_take_does_not_stop_the_rest(data):
+def test_the_most_extreme_times_that_a_reader_gives_do_not_disturb_the_rest(data):
+    most_ns = 4 * 10**18 - 1
+    sent = {"send_process": 1, "send_wall_ns": most_ns, "send_anchor_ns": 2 * most_ns}
+    received = {"cause_process": 1, "recv_wall_ns": -most_ns, "recv_anchor_ns": -2 * most_ns}
     extreme = [
-        span(9, 1, "web-1") | {"start_ns": -(2**63), "end_ns": 2**63 - 1},
-        span(9, 2, "db-1", parent_id=1),
+        span(9, 1, "far-1", **sent) | {"start_ns": 2**62 - 2, "end_ns": 2**62 - 2},
+        span(9, 2, "far-2", parent_id=1, **received) | {"start_ns": 1, "end_ns": 1},
     ]
     with opened(data) as store:
         store.append(table(ROWS + extreme))
-        assert verdict(store) == verdict(in_memory(ROWS))
+        found, expected = verdict(store), verdict(in_memory(ROWS))
+        assert found["violation_count"] == expected["violation_count"] + 1
+        assert {host: found["hosts"][host][0] for host in expected["hosts"]} == {
+            host: facts[0] for host, facts in expected["hosts"].items()
+        }
         assert len(store.trace(9)) == 2
 
 

@@ -17,6 +17,7 @@ _FORMS: dict[object, str] = {
     np.less: "({} < {})",
     np.less_equal: "({} <= {})",
     np.greater: "({} > {})",
+    np.greater_equal: "({} >= {})",
     np.bitwise_and: "({} AND {})",
     np.bitwise_or: "({} OR {})",
     np.invert: "(NOT {})",

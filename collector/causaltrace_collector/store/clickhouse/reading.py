@@ -7,22 +7,16 @@ from functools import partial
 import pyarrow as pa
 
 from causaltrace_collector.store import local
+from causaltrace_collector.store.clickhouse.conditions import where
 from causaltrace_collector.store.clickhouse.connection import Connection
 from causaltrace_collector.store.clickhouse.folding import Position, within
 from causaltrace_collector.store.clickhouse.schema import SECOND, arrived, names, of_traces
 from causaltrace_collector.store.facets import LATEST_OPERATIONS, facets
 from causaltrace_collector.store.identity import TraceIds
 from causaltrace_collector.store.protocol import BATCH_ROWS, Facets, Page, Parameters, Query
-from causaltrace_collector.store.search import Words, search
-from causaltrace_collector.table import CORE, SCHEMA
+from causaltrace_collector.store.search import SUMMARISED, page, page_end, ranking
+from causaltrace_collector.table import SCHEMA
 
-_WORDS = Words(
-    has_attribute="has(attributes, {})",
-    has_attribute_prefix="arrayExists(term -> startsWith(term, {}), attributes)",
-    in_resource="position(resource, {}) > 0",
-    in_violated_trace="""(trace_hi, trace_lo) IN (SELECT trace_hi, trace_lo FROM violated
-        WHERE trace_lo IN (SELECT trace_lo FROM spans))""",
-)
 _WINDOWS_NS = [seconds * SECOND for seconds in (10, 120, 1_800, 28_800)]
 
 
@@ -65,8 +59,13 @@ class Reader:
             conditions.append(arrived(self.horizon_ns))
         else:
             conditions = [self._among(TraceIds.from_ints([query.trace_id]))]
-        windows = [partial(self._select, condition) for condition in conditions]
-        return search(query, _WORDS, windows, partial(self._spans_of, schema=CORE))
+        wanted, parameters = where(query)
+        # Most searches are answered by the first, which holds only the latest arrivals.
+        for condition in conditions:
+            found = self._select(condition, ranking(query, wanted), parameters)
+            if len(found) > page_end(query):
+                break
+        return page(query, found, partial(self._spans_of, schema=SUMMARISED))
 
     def facets(self) -> Facets:
         relation = f"SELECT * FROM operations WHERE arrived_ns > {self.horizon_ns:d}"
