@@ -68,6 +68,13 @@ class Rule:
     counts_siblings: bool = False
 
 
+# The columns of the span table that the rules read.
+READ = (
+    *("trace_hi", "trace_lo", "span_id", "parent_id", "kind", "start_ns", "end_ns", "arrived_ns"),
+    *("host", "service", "instance", "resolution_ns", "flaw", "polling", "answered"),
+    *("link_trace_hi", "link_trace_lo", "link_span_id", "send_wall_ns", "recv_wall_ns"),
+    *(f"{event}_{part}" for event in ("send", "cause") for part in ("process", "hlc", "logical")),
+)
 _TIMES = {
     Point.START: "start_ns",
     Point.END: "end_ns",

@@ -135,20 +135,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _share_one_heap() -> None:
-    """Otherwise each thread keeps its own peak, once in glibc and once in Arrow's allocator."""
+def _tune_the_heap() -> None:
     import ctypes
     import platform
 
     if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        m_trim_threshold, m_mmap_threshold, m_arena_max = -1, -3, -8
+        # One heap, or each thread keeps its own peak, once in glibc and once in Arrow's allocator.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-        m_arena_max = -8
-        ctypes.CDLL(None).mallopt(m_arena_max, 1)
+        mallopt(m_arena_max, 1)
+        # Keep a segment's worth of freed memory: getting it back from the kernel costs a tenth of
+        # ingest.
+        mallopt(m_mmap_threshold, 32 * 2**20)
+        mallopt(m_trim_threshold, 128 * 2**20)
 
 
 def run(args: argparse.Namespace) -> int:
     # Before Arrow loads, and before any thread starts.
-    _share_one_heap()
+    _tune_the_heap()
     from causaltrace_collector.cli.startup import run_collector
 
     run_collector(args)

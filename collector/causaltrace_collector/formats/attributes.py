@@ -147,7 +147,9 @@ class Attributes:
             return None
         if rows is not None:
             items = items[rows]
-        return self._pairs.texts.take(pa.array(self._which[items], mask=items < 0))
+        missing = items < 0
+        pairs = pa.array(self._which[items], mask=missing if missing.any() else None)
+        return self._pairs.texts.take(pairs)
 
     def classify(
         self, keys: Sequence[str], judge: Callable[[str | None], object], dtype: DTypeLike

@@ -97,9 +97,9 @@ def columns(attributes: Attributes, size: int) -> dict[str, pa.Array | Vector]:
             put(rows[caused], fields.name("cause", fields.firsts[caused] + _EVENT_FIELDS))
 
     for prefix, key in _VECTORS.items():
-        rows = np.flatnonzero(taken[prefix])
+        rows = np.flatnonzero(taken[prefix] & attributes.has(key))
         if (vectors := attributes.text(key, rows=rows)) is not None:
-            found[f"{prefix}_vector"] = arrays.spread(vectors.fill_null(arrays.EMPTY), rows, size)
+            found[f"{prefix}_vector"] = arrays.spread(vectors, rows, size)
             attributes.remove(key, rows)
 
     if (ignored := attributes.text(_IGNORED)) is not None:

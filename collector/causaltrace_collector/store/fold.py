@@ -5,20 +5,23 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from causaltrace_collector.analysis import rules
 from causaltrace_collector.analysis.evidence import Evidence
-from causaltrace_collector.sparse import joined, tidied
+from causaltrace_collector.sparse import joined, tidied, widened
 from causaltrace_collector.store import local
 from causaltrace_collector.store.arrival import arrived_in
 from causaltrace_collector.store.history import History
 from causaltrace_collector.store.identity import TraceIds, first_copies, kept
 from causaltrace_collector.store.limits import MAX_TRACE_SPANS
-from causaltrace_collector.store.segments import STORED
+from causaltrace_collector.store.segments import IDS, STORED
 from causaltrace_collector.table import CORE
 
 # A batch that needs more of the earlier spans than this is folded in parts.
 MAX_CONTEXT_ROWS = 300_000
 
-_CONTEXT = CORE.append(STORED.field("violated"))
+_IDS = IDS.append(STORED.field("span_id"))
+# Of earlier spans, only the edges and the flags matter.
+_CONTEXT = pa.schema(STORED.field(name) for name in (*rules.READ, "violated"))
 
 
 @dataclass
@@ -38,11 +41,11 @@ class Fold:
         if context is None:
             self._take_halves(spans, traces)
             return
-        first = first_copies(joined([context, spans], CORE))[len(context) :]
+        first = first_copies(joined([context, spans], _IDS))[len(context) :]
         if not first.any():
             return
         fresh = spans if first.all() else tidied(spans.filter(first))
-        whole = joined([context, fresh], CORE)
+        whole = joined([widened(context, CORE), fresh], CORE)
         violated = TraceIds.of(context.select(["trace_hi", "trace_lo"]).filter(context["violated"]))
         evidence, revealed = local.gather(whole, len(context))
         self.evidence.append(evidence)

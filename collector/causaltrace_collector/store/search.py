@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 
-from causaltrace_collector.sparse import joined, widened
+from causaltrace_collector.analysis import rules
+from causaltrace_collector.sparse import joined
 from causaltrace_collector.store import local
 from causaltrace_collector.store.identity import TraceIds
 from causaltrace_collector.store.limits import MAX_TRACE_SPANS
@@ -13,16 +14,7 @@ from causaltrace_collector.store.protocol import MAX_PAGE, Page, Query, TraceRow
 from causaltrace_collector.table import CORE
 
 # What a trace's row and its violations are worked out from.
-SUMMARISED = pa.schema(
-    field
-    for field in CORE
-    if field.name
-    not in {
-        *("arrived_ns", "host_name", "host_source", "pod", "instance", "response_status", "peer"),
-        *("send_anchor_ns", "send_vector", "recv_anchor_ns", "recv_vector", "marked", "ignored"),
-        *("recv_process", "recv_hlc", "recv_logical", "dropped", "partly_sampled"),
-    }
-)
+SUMMARISED = pa.schema(CORE.field(name) for name in (*rules.READ, "name", "error"))
 
 _SUMMARY = """
 SELECT trace_hi, trace_lo, count(*) AS spans, count(*) FILTER (error) AS errors,
@@ -87,7 +79,7 @@ def _groups(found: list[dict[str, int]]) -> Iterator[list[int]]:
 
 
 def _summaries(spans: pa.Table) -> dict[int, TraceRow]:
-    spans = widened(local.distinct(spans).combine_chunks(), CORE)
+    spans = local.distinct(spans).combine_chunks()
     violations = {
         _trace_id(row): row["count_all"] for row in local.violated_traces(spans).to_pylist()
     }
