@@ -13,8 +13,7 @@ HANDLED = "causaltrace"  # in a request's extensions once a wrapper of ours has 
 def _copy(request: Any) -> Any:
     """The app's object is never changed."""
     copy = object.__new__(type(request))
-    copy.__dict__ = fields = request.__dict__.copy()
-    fields["extensions"] = {**request.extensions, HANDLED: True}
+    copy.__dict__ = {**request.__dict__, "extensions": {**request.extensions, HANDLED: True}}
     return copy
 
 

@@ -22,9 +22,11 @@ def template(scope: Mapping[str, Any], root_path: str) -> str | None:
 def _innermost(scope: Mapping[str, Any]) -> str | None:
     if (endpoint := scope.get("endpoint")) is None:
         return None
+    matched = [scope.get("route")]
     # Only this has the prefixes of `include_router`.
-    included = scope.get("fastapi", {}).get("effective_route_context")
-    for route in (getattr(included, "starlette_route", None), included, scope.get("route")):
+    if "fastapi" in scope and (included := scope["fastapi"].get("effective_route_context")):
+        matched[:0] = getattr(included, "starlette_route", None), included
+    for route in matched:
         if getattr(route, "endpoint", None) is endpoint:
             return getattr(route, "path_format", None)
     # FastAPI leaves no word of a plain Starlette route.

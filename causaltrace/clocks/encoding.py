@@ -20,6 +20,7 @@ NO_HORIZON = bytes(HLC_BYTES)
 PROCESS_DIGITS = PROCESS_BYTES * 4 // 3
 HLC_DIGITS = HLC_BYTES * 4 // 3
 
+_ENTRY_DIGITS = PROCESS_DIGITS + HLC_DIGITS
 _ENTRY = struct.Struct(f"{PROCESS_BYTES}s{HLC_BYTES}s")
 _pack_entry = struct.Struct(f">{PROCESS_BYTES}sQI").pack
 _NAME = re.compile(rb"(0|[1-9][0-9]{0,18})\.(0|[1-9][0-9]{0,9})@([0-9a-f]{12})")
@@ -30,11 +31,10 @@ _FROM_DIGITS = (_ALPHABET + b"-_").ljust(256, b".")
 _STANDARD_TO_DIGITS = bytes.maketrans(_ALPHABET + b"+/", bytes(range(64)))
 _TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 _DOT, _DOT_AT = ord("."), -HLC_DIGITS - 1
-_LAYOUTS = [
-    struct.Struct(f"{PROCESS_DIGITS + HLC_DIGITS}s" * count + f"x{HLC_DIGITS}s")
+_SPLIT_BY_LENGTH = {
+    count * _ENTRY_DIGITS: struct.Struct(f"{_ENTRY_DIGITS}s" * count).unpack
     for count in range(CAPACITY + 1)
-]
-_SPLIT_BY_LENGTH = {layout.size: layout.unpack for layout in _LAYOUTS}
+}
 
 
 def name_format(process: bytes) -> bytes:
@@ -68,13 +68,13 @@ def join_vector(entries: Iterable[bytes], horizon: bytes) -> bytes:
     return b"".join([*entries, b"\xff", horizon]).translate(_FROM_DIGITS)
 
 
-def split_vector(vector: bytes) -> tuple[bytes, ...]:
-    """The digits of each entry, and last those of the horizon. Raises ValueError."""
-    digits = vector.translate(_TO_DIGITS)
-    split = _SPLIT_BY_LENGTH.get(len(digits))
-    if split is None or vector[_DOT_AT] != _DOT or digits.count(_NO_DIGIT) != 1:
+def split_vector(vector: bytes) -> tuple[tuple[bytes, ...], bytes]:
+    """The digits of each entry, and those of the horizon. Raises ValueError."""
+    entries, _, horizon = vector.translate(_TO_DIGITS).partition(b"\xff")
+    split = _SPLIT_BY_LENGTH.get(len(entries))
+    if not split or len(horizon) != HLC_DIGITS or _NO_DIGIT in horizon or vector[_DOT_AT] != _DOT:
         raise ValueError(f"a vector must be <up to {CAPACITY} entries>.<horizon>, in base64url")
-    return split(digits)
+    return split(entries), horizon
 
 
 def decode_vector(vector: bytes) -> tuple[Iterator[tuple[bytes, bytes]], bytes]:

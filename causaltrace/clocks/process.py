@@ -58,10 +58,14 @@ class ProcessClock(Locked):
         self._hlc: Hlc
         self._begin_incarnation()
 
-    def tick(self, after: Hlc = NOTHING) -> Event:
-        """A send or a local event. Only `receive` gives `after`, the HLC of its send."""
+    def tick(
+        self, sent: Hlc = NOTHING, entries: Iterable[bytes] = (), horizon: bytes = b""
+    ) -> Event:
+        """A send or a local event. Only `receive` gives the arguments, which are its send's."""
         read_monotonic, physical = self._monotonic, self.physical
         with self._lock:
+            if entries:
+                self._merge(entries, horizon)
             for _ in _READING_ATTEMPTS:
                 # A thread preempted between the two clocks would otherwise look like a step.
                 monotonic = read_monotonic()
@@ -70,11 +74,14 @@ class ProcessClock(Locked):
                     break
             else:
                 monotonic = 0
-            if wall < 0:
-                wall = 0
-            if self._hlc[0] - wall > self._max_offset_ns:
-                self._reincarnate()
-            self._hlc = hlc = advance(self._hlc, wall, after, self._max_offset_ns)
+            if wall > self._hlc[0] and wall > sent[0]:  # physical time leads, as it mostly does
+                hlc = wall, 0
+            else:
+                wall = max(wall, 0)
+                if self._hlc[0] - wall > self._max_offset_ns:
+                    self._reincarnate()
+                hlc = advance(self._hlc, wall, sent, self._max_offset_ns)
+            self._hlc = hlc
             return self._name_format % hlc, wall, monotonic, self._vector
 
     def receive(self, name: bytes, vector: bytes) -> tuple[Event, bool]:
@@ -83,11 +90,9 @@ class ProcessClock(Locked):
         Raises ValueError, and changes nothing, if either is malformed.
         """
         sender, sent = split_name(name)
-        *entries, horizon = split_vector(vector)
-        entries.append(entry_digits(sender, sent))
-        with self._lock:
-            self._merge(entries, horizon)
-            return self.tick(sent), self._hlc > sent
+        entries, horizon = split_vector(vector)
+        event = self.tick(sent, (*entries, entry_digits(sender, sent)), horizon)
+        return event, sent[0] - event[1] <= self._max_offset_ns
 
     def _merge(self, remote: Iterable[bytes], horizon: bytes) -> None:
         entries = self._entries

@@ -11,6 +11,7 @@ MAX_BYTES = 512
 Header = tuple[bytes, bytes]
 
 _SIGNATURE_BYTES = 16
+_DOT = ord(".")
 
 
 class Ignored(Exception):
@@ -33,12 +34,14 @@ def read(name: bytes, value: bytes, keys: Sequence[bytes]) -> bytes:
     """The vector in a `causal-vector` value. Raises Ignored unless one of `keys` signed it."""
     if len(name) + len(value) > MAX_BYTES:
         raise Ignored("malformed")
-    vector, signature = value, b""
-    if value.count(b".") == 2:
-        vector, _, signature = value.rpartition(b".")
+    vector, _, signature = value.rpartition(b".")
+    if _DOT not in vector:
+        vector, signature = value, b""
     if keys:
         if not signature:
             raise Ignored("unsigned")
+        if vector.count(_DOT) > 1:  # a repeated header
+            raise Ignored("malformed")
         if not any(hmac.compare_digest(signature, _signature(key, name, vector)) for key in keys):
             raise Ignored("bad_signature")
     return vector

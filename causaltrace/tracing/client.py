@@ -127,25 +127,25 @@ class ClientHop:
         """The response's headers, less the stamp that we asked for."""
         self._status = status
         stamp, headers = take(headers, STAMP_NAMES) if self._stamps else ({}, headers)
-        self._receive = self.tracer.receive(stamp, is_inside, peer)
+        self._receive = receive = self.tracer.receive(stamp, is_inside, peer)
         if self.recording:
-            self._finish()
+            self._finish(receive[0][1])
         return headers
 
     def unanswered(self, error: BaseException) -> None:
         self._error_type = type(error).__qualname__
         self._cancelled = not isinstance(error, Exception)
         if self.recording:
-            self._finish()
+            self._finish(self.tracer.wall_ns())
 
-    def _finish(self) -> None:
+    def _finish(self, end_ns: int) -> None:
         if self._recorder is None:
             texts = events.texts(self._send, self._receive)
             if self._send:  # always, or one that the `causal` propagator put here would remain
                 texts[events.SEND_VECTOR] = self._send[3]
             self.tracer.annotate(self._span, texts, self._error_type)
         else:
-            self._recorder.end(self._span, self.tracer.wall_ns())
+            self._recorder.end(self._span, end_ns)
 
     def _describe(self) -> tuple[Traits, Texts]:
         method, scheme, host, port, _ = call = self.call

@@ -1,8 +1,10 @@
 """One attempt to get a batch to its destination over OTLP/HTTP."""
 
+import functools
 import gzip
 import ipaddress
 from collections.abc import Callable
+from typing import Any
 from urllib.parse import urlsplit
 
 import requests
@@ -44,16 +46,11 @@ class Connection:
             body = gzip.compress(body, compresslevel=1)
         last_answer, self._last_answer = self._last_answer, ""
         try:
-            with self._session.post(
-                destination.url,
-                body,
-                headers={"causal-export": f"{self._physical()}{last_answer}"},
-                timeout=destination.timeout_s,
-                verify=destination.authority_file,
-                allow_redirects=False,
-                stream=True,
-                hooks={"response": self._answered},
-            ) as response:
+            request, options = self._prepared
+            request.prepare_body(body, None)
+            request.headers["causal-export"] = f"{self._physical()}{last_answer}"
+            with self._session.get_adapter(destination.url).send(request, **options) as response:
+                self._answered(response)
                 status, wait = response.status_code, response.headers.get("retry-after", "")
         except (OSError, ValueError) as error:  # the text of either may quote a credential
             raise Undelivered(type(error).__name__, 0) from None
@@ -62,7 +59,15 @@ class Connection:
         if not 200 <= status < 300:
             raise Undelivered(f"HTTP {status}", None)
 
-    def _answered(self, response: requests.Response, **_: object) -> None:
+    @functools.cached_property
+    def _prepared(self) -> tuple[requests.PreparedRequest, dict[str, Any]]:
+        """Done once, since reading the URL and the environment costs about as much as a post."""
+        url, verify = self._destination.url, self._destination.authority_file
+        options = self._session.merge_environment_settings(url, {}, True, verify, None)
+        request = self._session.prepare_request(requests.Request("POST", url))
+        return request, {**options, "timeout": self._destination.timeout_s}
+
+    def _answered(self, response: requests.Response) -> None:
         arrived_ns = self._physical()
         answered = response.headers.get("causal-answered", "")
         if answered.isdecimal() and len(answered) <= 19:
