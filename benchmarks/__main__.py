@@ -6,7 +6,7 @@ import sys
 
 NAMES = [
     *("middleware", "served", "imports"),
-    *("ingest", "receiving", "queries", "evaluation", "analyze", "clickhouse"),
+    *("ingest", "queries", "evaluation", "analyze", "clickhouse"),
     *("viewer", "wide", "writes", "accuracy", "soundness"),
 ]
 

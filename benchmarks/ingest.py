@@ -101,6 +101,7 @@ class Shape:
     at_once: int = 100
     headers: dict[str, str] = field(default_factory=lambda: PROTOBUF)
     grpc: bool = False
+    prompt_characters: int = 0
 
     def bodies(self, spans: int, seed: int) -> list[bytes]:
         json = "json" in self.headers["content-type"]
@@ -108,6 +109,8 @@ class Shape:
         # Later seeds come later, as real traffic would.
         start_ns = workload.START_NS + seed * 60 * 10**9
         bodies = write(spans, self.per_request, self.stamped, seed, start_ns, self.at_once)
+        if self.prompt_characters:
+            return [workload.with_prompt(body, self.prompt_characters) for body in bodies]
         if "content-encoding" in self.headers:
             return [gzip.compress(body, 6) for body in bodies]
         return list(bodies)
@@ -121,7 +124,9 @@ SHAPES = [
     Shape("gzip", 0.5, headers=PROTOBUF | {"content-encoding": "gzip"}),
     Shape("JSON", 0.25, headers={"content-type": "application/json"}),
     Shape("gRPC", 0.5, grpc=True),
+    Shape("large attributes, 10 kB a span", 0.05, prompt_characters=10_000),
     Shape("one span a request, 500 senders", 0.03, per_request=1, senders=500),
+    Shape("the same by gRPC", 0.02, per_request=1, senders=500, grpc=True),
 ]
 
 
@@ -187,7 +192,7 @@ def main() -> None:
         traffic = shape.bodies(counts[0], seed=0), shape.bodies(counts[1], seed=1), counts
         result = ours(shape, *traffic)
         stock = stock or result
-        if result is stock or shape.per_request == 1:
+        if result is stock or shape.prompt_characters or shape.per_request == 1:
             peer, name = jaegers(shape, *traffic), "Jaeger"
         else:
             peer, name = stock, "our stock rate"
@@ -195,7 +200,7 @@ def main() -> None:
             f"| Spans per CPU-second, {shape.name} ({spans:,}) | {result.rate:,.0f} "
             f"| {peer.rate:,.0f} ({name}) | {result.rate / peer.rate:.2f}× |"
         )
-        if shape.name in ("stock", "stamped", "stamped backlog"):
+        if shape.name.startswith(("stock", "stamped", "large")):
             print(f"| Disk a span, {shape.name} | {result.disk_per_span:.1f} B | | |")
             beside = f"{peer.memory / 1e6:,.0f} MB (Jaeger) | {result.memory / peer.memory:.2f}×"
             beside = beside if name == "Jaeger" else "|"

@@ -284,3 +284,12 @@ def json_requests(
         yield msgspec.json.encode(
             {"resourceSpans": [{"resource": resource, "scopeSpans": [scope_spans]}]}
         )
+
+
+def with_prompt(body: bytes, characters: int) -> bytes:
+    """Each span gains an attribute of so many characters that no other span has."""
+    request = TracesData.FromString(body)
+    for span in request.resource_spans[0].scope_spans[0].spans:
+        text = random.Random(span.span_id).randbytes(characters // 2).hex()
+        _add_attributes(span.attributes, {"gen_ai.prompt": text})
+    return request.SerializeToString()

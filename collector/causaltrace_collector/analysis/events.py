@@ -4,8 +4,9 @@ import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal
 
+import msgspec
 import pyarrow as pa
 
 from causaltrace_collector.analysis.edges import bounds, rows_of
@@ -13,7 +14,8 @@ from causaltrace_collector.analysis.rules import EdgeKind, Point
 from causaltrace_collector.table import Flaw, HostSource
 
 
-class Event(NamedTuple):
+# Structs, since a large trace has a million of these, which the garbage collector need not visit.
+class Event(msgspec.Struct, gc=False):
     # Its span's row.
     span: int
     kind: Literal["send", "recv", "mark", "start", "end"]
@@ -22,7 +24,7 @@ class Event(NamedTuple):
     name: tuple[int, int, int] | None
 
 
-class Arrow(NamedTuple):
+class Arrow(msgspec.Struct, gc=False):
     cause: int
     effect: int
     # None for the order within a process.
@@ -31,6 +33,7 @@ class Arrow(NamedTuple):
     bound_ns: int
 
 
+_KINDS = {kind.value: kind for kind in EdgeKind}
 _COLUMNS = [
     *("host", "host_source", "service", "instance", "start_ns", "end_ns", "resolution_ns"),
     *("flaw", "marked"),
@@ -90,11 +93,11 @@ class Events:
             told = self.lane_of[cause] == self.lane_of[effect] and cause_point == Point.START
             if not (told and bound_ns >= 0 and (self._stamped[cause] or self._stamped[effect])):
                 ends = self._event(cause, cause_point), self._event(effect, effect_point)
-                self.arrows.append(Arrow(*ends, EdgeKind(kind), bound_ns))
+                self.arrows.append(Arrow(*ends, _KINDS[kind], bound_ns))
 
     def _add_process_order(self) -> None:
         events, spans = self.events, self._spans
-        joined = {arrow[:2] for arrow in self.arrows}
+        joined = {(arrow.cause, arrow.effect) for arrow in self.arrows}
 
         def add(pairs: Iterator[tuple[int, int]]) -> None:
             for cause, effect in pairs:
@@ -115,15 +118,17 @@ class Events:
         # may be several clocks.
         unsteady = {
             lane
-            for cause, effect, _, bound_ns in self.arrows
-            if bound_ns < 0
-            and (lane := self.lane_of[events[cause].span]) == self.lane_of[events[effect].span]
+            for arrow in self.arrows
+            if arrow.bound_ns < 0
+            and (lane := self.lane_of[events[arrow.cause].span])
+            == self.lane_of[events[arrow.effect].span]
         }
         lanes = defaultdict(list)
-        for number, (row, _, at_ns, _) in enumerate(events):
+        for number, event in enumerate(events):
+            row = event.span
             one_clock = spans["host_source"][row] != HostSource.SERVICE or spans["instance"][row]
             if one_clock and not spans["flaw"][row] and self.lane_of[row] not in unsteady:
-                lanes[self.lane_of[row]].append((at_ns, number))
+                lanes[self.lane_of[row]].append((event.at_ns, number))
         for lane_events in lanes.values():
             add(self._by_clock(sorted(lane_events)))
 

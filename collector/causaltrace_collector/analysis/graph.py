@@ -5,6 +5,7 @@ from collections import deque
 from functools import cached_property
 from typing import cast
 
+import numpy as np
 import pyarrow as pa
 
 from causaltrace.clocks.stamp import Stamp
@@ -17,11 +18,12 @@ def _topological(events: list[Event], arrows: list[Arrow]) -> tuple[list[int], l
     """The events in causal order, and each one's rank. A cycle is entered at its earliest."""
     successors: list[list[int]] = [[] for _ in events]
     waiting, ranks = [0] * len(events), [0] * len(events)
-    for cause, effect, _, _ in arrows:
-        successors[cause].append(effect)
-        waiting[effect] += 1
-    by_time = sorted(range(len(events)), key=lambda n: events[n].at_ns)
-    ready = [(events[n].at_ns, n) for n in by_time if not waiting[n]]
+    for arrow in arrows:
+        successors[arrow.cause].append(arrow.effect)
+        waiting[arrow.effect] += 1
+    times = [event.at_ns for event in events]
+    by_time = sorted(range(len(events)), key=times.__getitem__)
+    ready = [(times[n], n) for n in by_time if not waiting[n]]
     stuck, order = iter(by_time), list[int]()
     while len(order) < len(events):
         number = heapq.heappop(ready)[1] if ready else next(n for n in stuck if waiting[n] > 0)
@@ -32,7 +34,7 @@ def _topological(events: list[Event], arrows: list[Arrow]) -> tuple[list[int], l
                 ranks[effect] = max(ranks[effect], ranks[number] + 1)
                 waiting[effect] -= 1
                 if not waiting[effect]:
-                    heapq.heappush(ready, (events[effect].at_ns, effect))
+                    heapq.heappush(ready, (times[effect], effect))
     return order, ranks
 
 
@@ -56,10 +58,12 @@ class Graph:
         found = Events(self.spans, edges)
         self.lanes, self.lane_of = found.lanes, found.lane_of
         order, ranks = _topological(found.events, found.arrows)
-        place = dict(zip(order, range(len(order)), strict=True))
+        place = np.argsort(order).tolist()
         self.events = [found.events[number] for number in order]
         self.ranks = [ranks[number] for number in order]
-        self.arrows = [Arrow(place[a], place[b], kind, ns) for a, b, kind, ns in found.arrows]
+        self.arrows = found.arrows
+        for arrow in self.arrows:
+            arrow.cause, arrow.effect = place[arrow.cause], place[arrow.effect]
         self.span_ids = [f"{span_id:016x}" for span_id in self.spans["span_id"].to_pylist()]
         self.ids = [f"{self.span_ids[event.span]}:{event.kind}" for event in self.events]
 
@@ -71,11 +75,11 @@ class Graph:
     def _neighbours(self) -> tuple[list[list[int]], list[list[int]]]:
         causes: list[list[int]] = [[] for _ in self.events]
         effects: list[list[int]] = [[] for _ in self.events]
-        for cause, effect, _, _ in self.arrows:
+        for arrow in self.arrows:
             # Only faulty spans make a cycle; the arrow that closes it proves nothing.
-            if cause < effect:
-                causes[effect].append(cause)
-                effects[cause].append(effect)
+            if arrow.cause < arrow.effect:
+                causes[arrow.effect].append(arrow.cause)
+                effects[arrow.cause].append(arrow.effect)
         return causes, effects
 
     @cached_property

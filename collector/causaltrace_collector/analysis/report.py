@@ -124,9 +124,11 @@ def report(fleet: Fleet) -> ClockReport:
     )
 
 
-def host_detail(fleet: Fleet, name: str) -> HostDetail | None:
-    if (host := fleet.roster.by_name.get(name)) is None:
+def host_detail(fleet: Fleet, whole: ClockReport, name: str) -> HostDetail | None:
+    """`whole` is the fleet's report."""
+    if (entry := next((one for one in whole["hosts"] if one["host"] == name), None)) is None:
         return None
+    host = fleet.roster.by_name[name]
     readings = [
         reading(fleet, host, row) for row in np.flatnonzero(fleet.history.reading[:, host]).tolist()
     ]
@@ -136,5 +138,4 @@ def host_detail(fleet: Fleet, name: str) -> HostDetail | None:
         for peer in np.flatnonzero((np.isfinite(below) | np.isfinite(above))[:-1]):
             low, high = interval(max(lows[peer], -above[peer]), min(highs[peer], -below[peer]))
             peers.append(Difference(host=fleet.roster.names[peer], low_ns=low, high_ns=high))
-    (entry,) = Verdicts(fleet).hosts([host])
     return HostDetail(**entry, history=readings, peers=peers)

@@ -12,8 +12,6 @@ from causaltrace_collector.analysis.graph import Graph
 from causaltrace_collector.analysis.shapes import (
     Lane,
     Trace,
-    TraceEdge,
-    TraceEvent,
     TraceViolation,
 )
 from causaltrace_collector.analysis.tree import critical_path, in_tree_order
@@ -123,27 +121,27 @@ def trace(graph: Graph, fleet: Fleet) -> Trace:
         ],
         lanes=lanes,
         events=[
-            TraceEvent(
-                id=graph.ids[number],
-                kind=event.kind,
-                span=place[event.span],
-                lane=graph.lane_of[event.span],
-                at_ns=times[number],
-                corrected_ns=times[number] + moves[number],
-                rank=graph.ranks[number],
-                hlc=graph.hlc(number),
-            )
+            {
+                "id": graph.ids[number],
+                "kind": event.kind,
+                "span": place[event.span],
+                "lane": graph.lane_of[event.span],
+                "at_ns": times[number],
+                "corrected_ns": times[number] + moves[number],
+                "rank": graph.ranks[number],
+                "hlc": graph.hlc(number),
+            }
             for number, event in enumerate(graph.events)
         ],
         edges=[
-            TraceEdge(
-                cause=cause,
-                effect=effect,
-                kind="process" if kind is None else edge_kind(kind),
-                violated=bound_ns < 0,
-                set_aside=bound_ns + moves[effect] - moves[cause] < 0,
-            )
-            for cause, effect, kind, bound_ns in graph.arrows
+            {
+                "cause": arrow.cause,
+                "effect": arrow.effect,
+                "kind": "process" if arrow.kind is None else edge_kind(arrow.kind),
+                "violated": arrow.bound_ns < 0,
+                "set_aside": arrow.bound_ns + moves[arrow.effect] - moves[arrow.cause] < 0,
+            }
+            for arrow in graph.arrows
         ],
         violations=_violations(graph, fleet, hosts, trace_id),
     )

@@ -1,5 +1,6 @@
 """One host's entry in the report: its status, the sentence that explains it, and the proof."""
 
+import functools
 from collections import Counter
 from typing import Any, cast
 
@@ -25,6 +26,7 @@ from causaltrace_collector.analysis.snapshot import Snapshot
 from causaltrace_collector.analysis.steps import Jump
 
 
+@functools.cache
 def edge_kind(number: int) -> ViolationKind:
     return cast(ViolationKind, EdgeKind(number).name.lower())
 

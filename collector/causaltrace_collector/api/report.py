@@ -46,6 +46,7 @@ def report(
 @router.get("/hosts/{name:path}", response_model=HostDetail)
 def host(source: Chosen, name: str) -> Json:
     """One host, with its offset over time and its difference from each peer."""
-    if (detail := host_detail(source.fleet(), name)) is None:
+    evaluation = source.evaluation()
+    if (detail := host_detail(evaluation.fleet, evaluation.report, name)) is None:
         raise HTTPException(404, f"No host is named {name!r}.")
     return Json(detail)

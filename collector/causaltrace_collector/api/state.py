@@ -24,6 +24,7 @@ from causaltrace_collector.findings.shapes import Findings
 from causaltrace_collector.ingest.intake import Intake, Load
 from causaltrace_collector.ingest.tally import Tally
 from causaltrace_collector.store.protocol import Store
+from causaltrace_collector.table import CORE
 
 MAX_DROPPED_FILES = 4
 
@@ -72,7 +73,7 @@ class Source:
 
     def graph(self, trace_id: int) -> Graph | None:
         """The last one is kept, since the viewer asks again about each event that is clicked."""
-        spans = self.store.trace(trace_id)
+        spans = self.store.traces([trace_id], CORE)
         if not spans.num_rows:
             return None
         key = (trace_id, spans.num_rows)

@@ -147,8 +147,8 @@ def _tune_the_heap() -> None:
         mallopt(m_arena_max, 1)
         # Keep a segment's worth of freed memory: getting it back from the kernel costs a tenth of
         # ingest.
-        mallopt(m_mmap_threshold, 32 * 2**20)
-        mallopt(m_trim_threshold, 128 * 2**20)
+        mallopt(m_mmap_threshold, 8 * 2**20)
+        mallopt(m_trim_threshold, 64 * 2**20)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -25,6 +25,7 @@ from causaltrace_collector.findings.replay import Replay
 from causaltrace_collector.findings.search import Search
 from causaltrace_collector.findings.shapes import Order, Waypoint
 from causaltrace_collector.store.protocol import Store
+from causaltrace_collector.table import CORE
 
 # How far span links are followed from the two traces.
 MAX_LINKED_TRACES = 1_000
@@ -130,14 +131,14 @@ def settled_cone(store: Store, graph: Graph, event_id: str) -> Cone:
 
 def _with_linked(store: Store, traces: set[int]) -> pa.Table:
     """The traces, and those that their spans link to, directly or not."""
-    parts = [store.traces(sorted(traces))]
+    parts = [store.traces(sorted(traces), CORE)]
     for _ in range(MAX_LINK_DEPTH):
         his, los = (pc.list_flatten(parts[-1][f"link_trace_{h}"]).to_pylist() for h in ("hi", "lo"))
         linked = {hi << 64 | lo for hi, lo in zip(his, los, strict=True)}
         if not (new := sorted(linked - traces)[: MAX_LINKED_TRACES - len(traces)]):
             break
         traces = traces | set(new)
-        parts.append(store.traces(new))
+        parts.append(store.traces(new, CORE))
     return pa.concat_tables(parts)
 
 

@@ -33,13 +33,13 @@ from causaltrace_collector.store.segments import (
     Segment,
     set_aside_unsound,
     terms_path,
-    write_segment,
 )
+from causaltrace_collector.store.writing import write_segment
 from causaltrace_collector.table import CORE
 
 _MERGE_AT_LEAST = 8
 # Appends smaller than this cost more as separate tables than it does to copy them into one.
-_FEW_ROWS = 1_000
+_FEW_BYTES = 2**18
 
 
 class Archive:
@@ -101,7 +101,8 @@ class Archive:
         fold = Fold(self.history)
         if spans := [record.spans for record in records if len(record.spans)]:
             batch = pa.concat_tables(spans)
-            fold.take(tidied(batch) if len(batch) < _FEW_ROWS * len(spans) else batch)
+            small = batch.get_total_buffer_size() < _FEW_BYTES * len(spans)
+            fold.take(tidied(batch) if small else batch)
         if exports := [export for record in records for export in record.exports]:
             fold.evidence.append(Evidence.of_exports(exports))
         self._learn(fold.evidence, max(records[-1].arrived_ns, self.learnt.through_ns))

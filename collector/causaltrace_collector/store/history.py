@@ -21,7 +21,7 @@ from causaltrace_collector.store.segments import STORED, Segment, open_segments
 _IDS_AND_LINKS = pa.schema(
     STORED.field(name) for name in ("trace_hi", "trace_lo", "link_trace_hi", "link_trace_lo")
 )
-_SMALL_ROWS = 8_192
+_SMALL_BYTES = 2**21
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,9 @@ class History:
     def adding(self, spans: pa.Table) -> History:
         recent = [*self.recent, spans]
         # A trickle would otherwise leave hundreds of tiny tables.
-        while len(recent) > 1 and len(recent[-2]) < min(2 * len(recent[-1]), _SMALL_ROWS):
+        while len(recent) > 1 and len(recent[-2]) < 2 * len(recent[-1]):
+            if sum(spans.get_total_buffer_size() for spans in recent[-2:]) > _SMALL_BYTES:
+                break
             recent[-2:] = [tidied(pa.concat_tables(recent[-2:]))]
         return replace(self, recent=tuple(recent))
 

@@ -7,9 +7,10 @@ Common texts are in every row group, but often not in the same spans. So the spa
 64 classes, by service, operation and error, and a table has the classes of each common text.
 """
 
+import itertools
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,8 +33,11 @@ _TABLE = np.dtype([("entry", "<u4"), ("classes", "<u8")])
 _FAILED, _LASTING = "\0error", [f"\0lasts {scale}" for scale in range(65)]
 
 
-def _entries(texts: Iterable[str]) -> Words:
-    return np.fromiter(map(zlib.crc32, map(str.encode, texts)), np.uint64)
+def _entries(texts: Sequence[str] | pa.Array) -> Words:
+    raw = pa.array(texts, pa.string()).cast(pa.binary())
+    # Some at a time, since they can be large.
+    parts = (raw[start : start + 256].to_pylist() for start in range(0, len(raw), 256))
+    return np.fromiter(map(zlib.crc32, itertools.chain.from_iterable(parts)), np.uint64)
 
 
 def _in_group(entries: Words, group: Array | int) -> Words:
@@ -61,23 +65,33 @@ class _Texts(NamedTuple):
     counts: Array
 
     @classmethod
-    def of(cls, texts: Sequence[str], codes: Array, classes: Array) -> "_Texts":
+    def of(cls, texts: Sequence[str] | pa.Array, codes: Array, classes: Array) -> "_Texts":
         """From the text and the class of each occurrence."""
         pairs = sorted_once(codes.astype(np.uint32) * np.uint32(_CLASSES) + classes)
         masks = np.zeros(len(texts), np.uint64)
         np.add.at(masks, pairs // _CLASSES, np.uint64(1) << (pairs % _CLASSES))
         return cls(_entries(texts), masks, np.bincount(codes, minlength=len(texts)))
 
-    def implying(self, texts: Sequence[str], codes: Array, owners: Array | slice) -> "_Texts":
+    def implying(
+        self, texts: Sequence[str] | pa.Array, codes: Array, owners: Array | slice
+    ) -> "_Texts":
         """The text of each code is in every span that has its owner among these."""
         masks = np.zeros(len(texts), np.uint64)
         np.bitwise_or.at(masks, codes, self.classes[owners])
         return _Texts(_entries(texts), masks, np.bincount(codes, self.counts[owners], len(texts)))
 
 
-def _coded(texts: pa.Array) -> tuple[list[str], Array]:
+def _coded(texts: pa.Array) -> tuple[pa.Array, Array]:
     coded = texts.dictionary_encode()
-    return coded.dictionary.to_pylist(), coded.indices.to_numpy()
+    return coded.dictionary, coded.indices.to_numpy()
+
+
+def _keys(terms: pa.Array) -> tuple[list[str], Array]:
+    """The distinct keys, each with its `=`, and which each term has."""
+    raw = terms.cast(pa.binary())
+    beginnings = pc.binary_slice(raw, 0, pc.max(pc.find_substring(raw, "=")).as_py() or 0)
+    keys, codes = _coded(pc.list_element(pc.split_pattern(beginnings, "=", max_splits=1), 0))
+    return [f"{key.decode()}=" for key in keys.to_pylist()], codes
 
 
 def _classes(spans: pa.Table, named: Sequence[Array]) -> Array:
@@ -110,11 +124,10 @@ def summarise(spans: pa.Table, by_group: Sequence[pa.Array]) -> tuple[bytes, byt
     classes = _classes(spans, [codes for _, codes in named[:2]])
     lists = spans["attributes"].chunk(0)
     items, owned = lists.flatten(), classes.repeat(lists.value_lengths().to_numpy())
-    own = _Texts.of(items.dictionary.to_pylist(), items.indices.to_numpy(), owned)
-    keys, key_of = _coded(pc.list_element(pc.split_pattern(items.dictionary, "=", max_splits=1), 0))
+    own = _Texts.of(items.dictionary, items.indices.to_numpy(), owned)
     texts = [
         own,
-        own.implying([f"{key}=" for key in keys], key_of, slice(None)),
+        own.implying(*_keys(items.dictionary), slice(None)),
         _resource_texts(spans["resource"].chunk(0), classes),
         *(_Texts.of(*coded, classes) for coded in named),
     ]

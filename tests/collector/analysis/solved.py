@@ -33,7 +33,7 @@ class Solved:
         return host["low_ns"] <= offset_ns <= host["high_ns"]
 
     def detail(self, name):
-        return host_detail(self.fleet, name)
+        return host_detail(self.fleet, self.report, name)
 
     def shifts(self):
         return shifts(self.spans, edges_of(self.spans), self.fleet)

@@ -11,7 +11,7 @@ from benchmarks import workload
 from benchmarks.simulator import random_fleet
 from causaltrace_collector.analysis.evidence import Export
 from causaltrace_collector.sparse import assembled
-from causaltrace_collector.store import embedded, limits, segments
+from causaltrace_collector.store import embedded, limits, writing
 from causaltrace_collector.store.clickhouse import ClickHouseStore
 from causaltrace_collector.store.embedded import EmbeddedStore
 from causaltrace_collector.store.memory import MemoryStore
@@ -72,7 +72,7 @@ def live(request, tmp_path):
 def filled(request, tmp_path_factory):
     with opened(request, request.param, tmp_path_factory.mktemp("filled")) as store:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(segments, "_GROUP_ROWS", 8)
+            patch.setattr(writing, "_GROUP_ROWS", 8)
             for number, batch in enumerate(scattered(ROWS, seed=2, batches=6)):
                 store.append(batch)
                 if number % 2:

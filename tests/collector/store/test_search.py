@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from causaltrace_collector.analysis.edges import edges_of
-from causaltrace_collector.store import embedded, segments, terms
+from causaltrace_collector.store import embedded, segments, terms, writing
 from causaltrace_collector.store.embedded import EmbeddedStore
 from causaltrace_collector.store.protocol import Query
 from tests.collector.store.spans import MS, OFFSETS, START_NS, span, table, trace_id
@@ -78,7 +78,7 @@ def meets(row, query):
 @pytest.mark.parametrize(("seed", "most_common"), [(0, 1024), (1, 90), (2, 75)])
 def test_a_search_gives_the_page_that_brute_force_does(tmp_path, monkeypatch, seed, most_common):
     monkeypatch.setattr(embedded, "SEGMENT_BYTES", 1)
-    monkeypatch.setattr(segments, "_GROUP_ROWS", 16)
+    monkeypatch.setattr(writing, "_GROUP_ROWS", 16)
     monkeypatch.setattr(terms, "_MOST_COMMON", most_common)
     chance = random.Random(seed)
     rows = random_rows(chance, 600)
