@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opentelemetry import context
-from opentelemetry.trace import SpanKind, TraceFlags
+from opentelemetry.trace import Span, SpanKind, TraceFlags
 
 from causaltrace.clocks.process import Event
 from causaltrace.headers import stamps
@@ -13,9 +13,8 @@ from causaltrace.headers.fields import STAMP_NAMES, Fields, by_name, signed, tak
 from causaltrace.headers.stamps import Header
 from causaltrace.tracing import conventions, events, propagation
 from causaltrace.tracing.light_span import SPAN_KEY, LightSpan
-from causaltrace.tracing.otlp import Texts
-from causaltrace.tracing.recorder import Recorder, Traits
 from causaltrace.tracing.tracer import Tracer
+from causaltrace.tracing.traits import Description, Traits
 
 Call = tuple[bytes, bytes, bytes, int | None, bytes]  # method, scheme, host, port, target
 
@@ -69,7 +68,7 @@ def _is_span_of_this_call(span: Any) -> bool:
     return not _METHOD_KEYS.isdisjoint(attributes)
 
 
-class ClientHop:
+class ClientHop(LightSpan):
     """One attempt: `begin`, then `send`, then `answered` or `unanswered`."""
 
     def begin(self, tracer: Tracer, call: Call, headers: list[Header]) -> list[Header] | None:
@@ -81,7 +80,7 @@ class ClientHop:
             return None
         self.tracer = tracer
         self.call = call
-        self._recorder: Recorder | None = None
+        self._adopted: Span | None = None
         self._send: Event | None = None
         self._receive: events.Receive | None = None
         self._status = 0
@@ -90,20 +89,21 @@ class ClientHop:
         listed = settings.propagate_to
         self._stamps = listed is None or listed.match(call[2].decode()) is not None
         span: Any = parent.get(SPAN_KEY)
-        if type(span) is not LightSpan and _is_span_of_this_call(span):
-            span._causaltrace_claimed = True
-            added, replaced = [], STAMP_NAMES
+        ids = getattr(span, "light_ids", None)
+        if ids is None and _is_span_of_this_call(span):
+            span._causaltrace_claimed = self.recording = True
+            self._adopted, added, replaced = span, [], STAMP_NAMES
         else:
-            # A child of an unsampled span of ours would be unsampled too, so that one stands in.
-            if type(span) is not LightSpan or span.flags & _SAMPLED:
+            if ids and not ids[2] & _SAMPLED:  # its child would be unsampled too, so it stands in
+                self.recording = False
+            else:
                 self._recorder = recorder = tracer.recorder()
-                span = recorder.start(_CLIENT, parent, tracer.wall_ns(), self._describe)
+                span = recorder.start(self, _CLIENT, tracer.wall_ns(), parent, ids)
+                self.recording = self.begun is not None
             added = propagation.inject(span, parent)
             replaced = _CONTEXT_NAMES
             if len(added) != 1 or added[0][0] != b"traceparent":
                 replaced = (_CONTEXT_NAMES if added else STAMP_NAMES).union(dict(added))
-        self._span = span
-        self.recording: bool = span.is_recording()
         # An app that passes its own request's headers on also passes on that request's context.
         stale, kept = take(headers, replaced)
         if stale and (fixed := signed(by_name(headers), call[4], stale)):
@@ -139,15 +139,15 @@ class ClientHop:
             self._finish(self.tracer.wall_ns())
 
     def _finish(self, end_ns: int) -> None:
-        if self._recorder is None:
+        if self._adopted is None:
+            self._recorder.end(self, end_ns)
+        else:
             texts = events.texts(self._send, self._receive)
             if self._send:  # always, or one that the `causal` propagator put here would remain
                 texts[events.SEND_VECTOR] = self._send[3]
-            self.tracer.annotate(self._span, texts, self._error_type)
-        else:
-            self._recorder.end(self._span, end_ns)
+            self.tracer.annotate(self._adopted, texts, self._error_type)
 
-    def _describe(self) -> tuple[Traits, Texts]:
+    def describe(self) -> Description:
         method, scheme, host, port, _ = call = self.call
         texts = events.texts(self._send, self._receive)
         texts["url.full"] = _url(call, self.tracer.settings.kept_query_keys).encode()

@@ -1,5 +1,6 @@
 """A span that costs little to make. To the OpenTelemetry API it is a span like any other."""
 
+import abc
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,14 +8,35 @@ from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags, TraceState
+from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
 
 from causaltrace.tracing import otlp
+from causaltrace.tracing.otlp import Ids
+from causaltrace.tracing.traits import Description, Traits
 
 # Under this key a context holds its span. Lookups are the larger part of a context's cost.
 (SPAN_KEY,) = trace.set_span_in_context(trace.INVALID_SPAN, Context())
 
 _MAX_ITEMS = 128  # of attributes, and of events and links together, that an app may add
+
+
+def ids_of(ids: SpanContext | None) -> Ids | None:
+    if ids is None or not ids.is_valid:
+        return None
+    trace_id, span_id = b"%032x" % ids.trace_id, b"%016x" % ids.span_id
+    return trace_id, span_id, ids.trace_flags, ids.trace_state or None, ids.is_remote
+
+
+def _span_context(ids: Ids) -> SpanContext:
+    trace_id, span_id, flags, state, remote = ids
+    return SpanContext(int(trace_id, 16), int(span_id, 16), remote, TraceFlags(flags), state)
+
+
+def under(above: Ids | None, parent: Context) -> Context:
+    """`parent`, with `above` as its span if there is one."""
+    if above is None:
+        return parent
+    return Context({**parent, SPAN_KEY: trace.NonRecordingSpan(_span_context(above))})
 
 
 @dataclass
@@ -28,36 +50,18 @@ class Additions:
 
 
 class LightSpan(trace.Span):
-    """Ids are lower-case hex, as in `traceparent`."""
+    """A span of ours. A recorder either gives it ids, or makes a provider's span in its image."""
 
-    def __init__(
-        self,
-        trace_id: bytes,
-        span_id: bytes,
-        flags: int,
-        trace_state: TraceState | None,
-        remote: bool,
-    ) -> None:
-        self.trace_id = trace_id
-        self.span_id = span_id
-        self.flags = flags
-        self.trace_state = trace_state
-        self.remote = remote
-        self.begun: Any = None  # the recorder's, while it records
-        self.additions: Additions | None = None
+    light_ids: Ids
+    begun: Any  # the recorder's while it records, and otherwise None
+    additions: Additions | None = None
 
-    @classmethod
-    def of(cls, span: trace.Span) -> "LightSpan | None":
-        """The ids of any span, if it has any."""
-        ids = span.get_span_context()
-        if not ids.is_valid:
-            return None
-        trace_id, span_id = b"%032x" % ids.trace_id, b"%016x" % ids.span_id
-        return cls(trace_id, span_id, ids.trace_flags, ids.trace_state or None, ids.is_remote)
+    @abc.abstractmethod
+    def describe(self) -> Description:
+        """What is known so far. A recorder may ask late, or never."""
 
     def get_span_context(self) -> SpanContext:
-        trace_id, span_id = int(self.trace_id, 16), int(self.span_id, 16)
-        return SpanContext(trace_id, span_id, self.remote, TraceFlags(self.flags), self.trace_state)
+        return _span_context(self.light_ids)
 
     def is_recording(self) -> bool:
         return self.begun is not None
@@ -109,3 +113,14 @@ class LightSpan(trace.Span):
         if self.additions is None:
             self.additions = Additions()
         return self.additions
+
+
+class PlainSpan(LightSpan):
+    """A span that is described as it is made."""
+
+    def __init__(self, traits: Traits, texts: otlp.Texts) -> None:
+        self.traits = traits
+        self.texts = texts
+
+    def describe(self) -> Description:
+        return self.traits, self.texts

@@ -9,7 +9,8 @@ from opentelemetry.trace import SpanKind
 from causaltrace.clocks.process import stamp_of
 from causaltrace.clocks.stamp import Stamp
 from causaltrace.tracing import events, log, tracer
-from causaltrace.tracing.recorder import Traits
+from causaltrace.tracing.light_span import PlainSpan
+from causaltrace.tracing.traits import Traits
 
 _EPOCH = datetime.datetime.fromtimestamp(0, datetime.UTC)
 
@@ -53,8 +54,8 @@ def _mark(name: str, attributes: dict[str, Any]) -> Stamp:
     event = process.clock.tick()
     if not process.settings.disabled:
         try:
-            traits, texts = Traits(str(name), attributes), events.texts(event, None, events.MARK)
-            process.record_moment(SpanKind.INTERNAL, context.get_current(), event[1], traits, texts)
+            span = PlainSpan(Traits(str(name), attributes), events.texts(event, None, events.MARK))
+            process.record_moment(span, SpanKind.INTERNAL, event[1], context.get_current())
         except Exception as error:
             log.fault(error)
     return stamp_of(event)

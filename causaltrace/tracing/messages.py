@@ -12,8 +12,10 @@ from causaltrace.headers import stamps
 from causaltrace.headers.fields import Fields, by_name
 from causaltrace.headers.stamps import Header
 from causaltrace.tracing import events, log, propagation, tracer
-from causaltrace.tracing.recorder import Recorder, Traits
+from causaltrace.tracing.light_span import PlainSpan
+from causaltrace.tracing.recorder import Recorder
 from causaltrace.tracing.tracer import Tracer
+from causaltrace.tracing.traits import Traits
 
 MessageHeaders = Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None
 
@@ -47,17 +49,17 @@ def record_send(
 ) -> tuple[trace.Span, list[Header]]:
     """A send event, on a span of its own."""
     event = process.clock.tick()
-    traits, texts = _traits("send", destination), events.texts(event, None)
-    span = process.record_moment(SpanKind.PRODUCER, parent, event[1], traits, texts)
-    return span, stamps.write(event[0], event[3], process.settings.keys)
+    span = PlainSpan(_traits("send", destination), events.texts(event, None))
+    made = process.record_moment(span, SpanKind.PRODUCER, event[1], parent)
+    return made, stamps.write(event[0], event[3], process.settings.keys)
 
 
 def record_receive(
     process: Tracer, destination: str | None, receive: events.Receive, sender: Context
 ) -> None:
     """A receive event, on a span of its own in the sender's trace."""
-    traits, texts = _traits("receive", destination), events.texts(None, receive)
-    process.record_moment(SpanKind.CONSUMER, sender, receive[0][1], traits, texts)
+    span = PlainSpan(_traits("receive", destination), events.texts(None, receive))
+    process.record_moment(span, SpanKind.CONSUMER, receive[0][1], sender)
 
 
 def send_message(destination: str) -> dict[str, str]:
@@ -91,12 +93,13 @@ def receive_messages(destination: str, *headers: MessageHeaders) -> Iterator[Non
     if begun is None:
         yield
         return
-    recorder, span, parent, traits = begun
-    token = context.attach(trace.set_span_in_context(span, parent))
+    recorder, span, inside = begun
+    token = context.attach(inside)
     try:
         yield
     except BaseException as error:
-        traits.attributes["error.type"], traits.failed = type(error).__qualname__, True
+        span.traits.attributes["error.type"] = type(error).__qualname__
+        span.traits.failed = True
         raise
     finally:
         context.detach(token)
@@ -108,23 +111,23 @@ def receive_messages(destination: str, *headers: MessageHeaders) -> Iterator[Non
 
 def _begin_processing(
     process: Tracer, destination: str, messages: Sequence[Fields]
-) -> tuple[Recorder, trace.Span, Context, Traits]:
-    traits, texts = _traits("process", destination), {}
+) -> tuple[Recorder, PlainSpan, Context]:
+    span = PlainSpan(_traits("process", destination), {})
     # Whoever can write to the app's broker is inside.
     receives = [process.receive(fields, lambda *_: True, None) for fields in messages]
     senders = [propagation.extract(fields) for fields in messages]
     sent_by = [trace.get_current_span(sender).get_span_context() for sender in senders]
     parent, links = context.get_current(), []
     if len(messages) == 1:
-        texts = events.texts(None, receives[0])
+        span.texts = events.texts(None, receives[0])
         if sent_by[0].is_valid:
             parent = senders[0]
     else:
         for receive, sender in zip(receives, senders, strict=True):
             if receive[1] or receive[2]:
                 record_receive(process, destination, receive, sender)
-        traits.attributes["messaging.batch.message_count"] = len(messages)
+        span.traits.attributes["messaging.batch.message_count"] = len(messages)
         links = [Link(ids) for ids in sent_by if ids.is_valid]
     recorder, start_ns = process.recorder(), receives[-1][0][1]
-    span = recorder.start(SpanKind.CONSUMER, parent, start_ns, lambda: (traits, texts), links)
-    return recorder, span, parent, traits
+    made = recorder.start(span, SpanKind.CONSUMER, start_ns, parent, links=links)
+    return recorder, span, trace.set_span_in_context(made, parent)

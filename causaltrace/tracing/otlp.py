@@ -16,6 +16,8 @@ from opentelemetry.trace import Link, SpanKind, Status, StatusCode, TraceState
 
 Attributes = Mapping[str, Any]
 Texts = dict[str, bytes]  # string attributes, in UTF-8
+# Trace id and span id in lower-case hex, as in `traceparent`; flags; trace state; whether remote.
+Ids = tuple[bytes, bytes, int, TraceState | None, bool]
 Origin = tuple[bytes, bytes]  # the encoded resource and scope that a span belongs to
 
 _UINT64 = (1 << 64) - 1
@@ -106,24 +108,19 @@ def _kind_and_flags(kind: int, trace_flags: int, remote: bool) -> bytes:
 
 
 def span(
-    trace_id: bytes,
-    span_id: bytes,
-    state: TraceState | None,
-    trace_flags: int,
-    parent_id: bytes,
-    remote: bool,
+    ids: Ids,
+    parent: Ids | None,
     kind: SpanKind,
     start_ns: int,
     end_ns: int,
     rest: bytes,
     texts: Texts,
 ) -> bytes:
-    """A Span message, from ids in hex.
-
-    `rest` is any run of what `name`, `more`, `event`, `links` and `status` return.
-    """
+    """A Span message. `rest` is any run of `name`, `more`, `event`, `links` and `status`."""
+    trace_id, span_id, trace_flags, state, _ = ids
+    parent_field, remote = (b"2208" + parent[1], parent[4]) if parent else (b"", False)
     parts = [
-        a2b_hex(b"0a10%b1208%b%b" % (trace_id, span_id, parent_id and b"2208" + parent_id)),
+        a2b_hex(b"0a10%b1208%b%b" % (trace_id, span_id, parent_field)),
         _kind_and_flags(kind._value_, trace_flags, remote),
         _pack_times(0x39, start_ns, 0x41, end_ns),
         rest,

@@ -9,10 +9,12 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.trace import Link, Span, SpanKind, TraceFlags
 
 from causaltrace.tracing import otlp, sampling, service
-from causaltrace.tracing.light_span import SPAN_KEY, Additions, LightSpan
+from causaltrace.tracing.light_span import SPAN_KEY, Additions, LightSpan, ids_of
+from causaltrace.tracing.otlp import Ids
 from causaltrace.tracing.outbox import Outbox
-from causaltrace.tracing.recorder import SCHEMA_URL, SCOPE, Describe, Traits, decoded
+from causaltrace.tracing.recorder import SCHEMA_URL, SCOPE
 from causaltrace.tracing.run import Run
+from causaltrace.tracing.traits import Traits, decoded
 
 _SAMPLED, _RANDOM = TraceFlags.SAMPLED, TraceFlags.RANDOM_TRACE_ID
 _KNOWN_FLAGS = _SAMPLED | _RANDOM
@@ -38,33 +40,35 @@ class OwnRecorder:
 
     def start(
         self,
+        span: LightSpan,
         kind: SpanKind,
-        parent: Context,
         start_ns: int,
-        describe: Describe,
+        parent: Context,
+        above: Ids | None = None,
         links: Sequence[Link] = (),
     ) -> Span:
         random_bits = self._run.random.getrandbits
-        above: Any = parent.get(SPAN_KEY)
-        if above is not None and type(above) is not LightSpan:
-            above = LightSpan.of(above)
+        current: Any = parent.get(SPAN_KEY)
+        if above is None and current is not None:
+            above = getattr(current, "light_ids", None) or ids_of(current.get_span_context())
         if above is None:
             trace_id, flags, state = b"%032x" % (random_bits(128) or 1), _RANDOM, None
         else:
-            trace_id, flags, state = above.trace_id, above.flags & _KNOWN_FLAGS, above.trace_state
+            trace_id, flags, state = above[0], above[2] & _KNOWN_FLAGS, above[3]
         if above is None or not self._follows_parent:
             flags = flags & _RANDOM | (trace_id[16:] < self._bound)
-        span = LightSpan(trace_id, b"%016x" % (random_bits(64) or 1), flags, state, False)
+        span.light_ids = trace_id, b"%016x" % (random_bits(64) or 1), flags, state, False
         if flags & _SAMPLED:
-            span.begun = above, kind, start_ns, describe
+            span.begun = above, kind, start_ns
             if links:
                 span.additions = Additions(events_and_links=[otlp.links(links)])
-        elif not self._run.partly_sampled:
-            self._run.left_unsampled()
+        else:
+            span.begun = None
+            if not self._run.partly_sampled:
+                self._run.left_unsampled()
         return span
 
     def end(self, span: LightSpan, end_ns: int) -> None:
-        # Its hop refers back to the span, and a cycle is freed late.
         begun, span.begun = span.begun, None
         if begun is not None:
             for outbox in self._outboxes:
@@ -74,10 +78,10 @@ class OwnRecorder:
         return self._run.attributes
 
     def _encode(
-        self, span: LightSpan, begun: tuple[LightSpan | None, SpanKind, int, Describe], end_ns: int
+        self, span: LightSpan, begun: tuple[Ids | None, SpanKind, int], end_ns: int
     ) -> tuple[otlp.Origin, bytes]:
-        above, kind, start_ns, describe = begun
-        traits, texts = describe()
+        above, kind, start_ns = begun
+        traits, texts = span.describe()
         if span.additions is None:
             rest = traits.encoded
         else:
@@ -85,19 +89,8 @@ class OwnRecorder:
         if self._described is not (described := self._run.attributes):
             self._origin = otlp.origin(self._resource() | described, SCOPE, None, SCHEMA_URL)
             self._described = described
-        return self._origin, otlp.span(
-            span.trace_id,
-            span.span_id,
-            span.trace_state,
-            span.flags,
-            b"" if above is None else above.span_id,
-            above is not None and above.remote,
-            kind,
-            start_ns,
-            end_ns,
-            rest,
-            texts,
-        )
+        encoded = otlp.span(span.light_ids, above, kind, start_ns, end_ns, rest, texts)
+        return self._origin, encoded
 
     def _resource(self) -> dict[str, Any]:
         # Each forked worker is an instance of its own, unless the environment says otherwise.

@@ -10,13 +10,14 @@ from opentelemetry import baggage, context, propagate
 from opentelemetry.context import Context
 from opentelemetry.propagators.composite import CompositePropagator
 from opentelemetry.propagators.textmap import Getter, Setter, TextMapPropagator, default_getter
-from opentelemetry.trace import NonRecordingSpan, Span, TraceState
+from opentelemetry.trace import Span, TraceState
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from causaltrace.headers import trace_context
 from causaltrace.headers.fields import Fields
 from causaltrace.headers.stamps import Header
-from causaltrace.tracing.light_span import SPAN_KEY, LightSpan
+from causaltrace.tracing.light_span import SPAN_KEY, under
+from causaltrace.tracing.otlp import Ids
 
 (_BAGGAGE_KEY,) = baggage.set_baggage("any", "thing", Context())
 _EMPTY = Context()
@@ -58,20 +59,17 @@ class ConformingTraceContext(TraceContextTextMapPropagator):
     ) -> Context:
         header = ",".join(getter.get(carrier, "traceparent") or ()).encode("utf-8", "replace")
         state = ",".join(getter.get(carrier, "tracestate") or ()).encode("utf-8", "replace")
-        context = _EMPTY if context is None else context
-        if (parent := _remote_parent(header, state)) is None:
-            return context
-        return Context({**context, SPAN_KEY: NonRecordingSpan(parent.get_span_context())})
+        return under(_remote_parent(header, state), _EMPTY if context is None else context)
 
 
-def _remote_parent(header: bytes, state: bytes | None) -> LightSpan | None:
+def _remote_parent(header: bytes, state: bytes | None) -> Ids | None:
     if (ids := trace_context.parent(header)) is None:
         return None
     trace_state = None
     if state and (members := trace_context.state(state)):
         trace_state = TraceState()
         trace_state._dict = members  # its constructor knows only level 1's keys
-    return LightSpan(ids[0], ids[1], ids[2], trace_state, True)
+    return ids[0], ids[1], ids[2], trace_state, True
 
 
 @functools.lru_cache(maxsize=1)
@@ -93,19 +91,24 @@ def make_global_conform() -> None:
     propagate.set_global_textmap(_conforming(propagate.get_global_textmap())[0])
 
 
-def extract(fields: Fields) -> Context:
+def read(fields: Fields) -> tuple[Ids | None, Context]:
+    """The sender's span, unless it is in the context; and the context."""
     propagator, is_default = _conforming(propagate.get_global_textmap())
     if not is_default or b"baggage" in fields:
-        return propagator.extract(fields, _EMPTY, GETTER)
-    parent = _remote_parent(fields.get(b"traceparent", b""), fields.get(b"tracestate"))
-    return _EMPTY if parent is None else Context({SPAN_KEY: parent})
+        return None, propagator.extract(fields, _EMPTY, GETTER)
+    return _remote_parent(fields.get(b"traceparent", b""), fields.get(b"tracestate")), _EMPTY
+
+
+def extract(fields: Fields) -> Context:
+    return under(*read(fields))
 
 
 def inject(span: Span, parent: Context) -> list[Header]:
     """The headers that make `span` the parent of whatever their receiver does."""
     propagator, is_default = _conforming(propagate.get_global_textmap())
-    if is_default and type(span) is LightSpan and not (span.trace_state or _BAGGAGE_KEY in parent):
-        return [(b"traceparent", b"00-%b-%b-%02x" % (span.trace_id, span.span_id, span.flags))]
+    ids: Ids | None = getattr(span, "light_ids", None)
+    if is_default and ids and not (ids[3] or _BAGGAGE_KEY in parent):
+        return [(b"traceparent", b"00-%b-%b-0%d" % ids[:3])]  # our flags are at most 3
     fields: Any = {}
     propagator.inject(fields, Context({**parent, SPAN_KEY: span}), SETTER)
     return list(fields.items())

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
@@ -11,9 +11,12 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, TracerProvider
 
 from causaltrace.tracing import log, otlp
+from causaltrace.tracing.light_span import LightSpan, ids_of, under
+from causaltrace.tracing.otlp import Ids
 from causaltrace.tracing.outbox import Outbox
-from causaltrace.tracing.recorder import SCHEMA_URL, SCOPE, Describe, decoded
+from causaltrace.tracing.recorder import SCHEMA_URL, SCOPE
 from causaltrace.tracing.run import Run
+from causaltrace.tracing.traits import decoded
 
 
 class ProviderRecorder:
@@ -29,36 +32,38 @@ class ProviderRecorder:
 
     def start(
         self,
+        span: LightSpan,
         kind: SpanKind,
-        parent: Context,
         start_ns: int,
-        describe: Describe,
+        parent: Context,
+        above: Ids | None = None,
         links: Sequence[Link] = (),
     ) -> Span:
-        traits, texts = describe()
-        attributes = traits.attributes | decoded(texts)
-        span = self._tracer.start_span(traits.name, parent, kind, attributes, links, start_ns)
-        if span.is_recording():
-            cast(Any, span)._causaltrace_begun = describe, traits.name, attributes
-            if clock := self.missing_from(span):
-                span.set_attributes(clock)
-        else:
+        traits, texts = span.describe()
+        name, attributes = traits.name, traits.attributes | decoded(texts)
+        parent = under(above, parent)
+        made = self._tracer.start_span(name, parent, kind, attributes, links, start_ns)
+        span.begun = (made, name, attributes) if made.is_recording() else None
+        if span.begun is None:
             self._run.left_unsampled()
-        return span
+        elif clock := self.missing_from(made):
+            made.set_attributes(clock)
+        return made
 
-    def end(self, span: Any, end_ns: int) -> None:
-        if span.is_recording():
-            describe, name, given = span._causaltrace_begun
-            del span._causaltrace_begun  # a cycle, which would be freed late
-            traits, texts = describe()
+    def end(self, span: LightSpan, end_ns: int) -> None:
+        if span.begun is None:
+            return
+        (made, name, given), span.begun = span.begun, None
+        if made.is_recording():
+            traits, texts = span.describe()
             # Only what is new, since the app may have changed the rest, to hide it, say.
             attributes = traits.attributes | decoded(texts)
-            span.set_attributes({key: attributes[key] for key in attributes if key not in given})
-            if traits.name != name and hasattr(span, "name"):
-                span.update_name(span.name + traits.name.removeprefix(name))
+            made.set_attributes({key: attributes[key] for key in attributes if key not in given})
+            if traits.name != name and hasattr(made, "name"):
+                made.update_name(made.name + traits.name.removeprefix(name))
             if traits.failed:
-                span.set_status(StatusCode.ERROR)
-        span.end(end_ns)
+                made.set_status(StatusCode.ERROR)
+        made.end(end_ns)
 
     def missing_from(self, span: Span) -> dict[str, str]:
         if self._described is not self._run.attributes:
@@ -100,7 +105,7 @@ class _Copier(SpanProcessor):
         if span.resource is not self._resource:  # hashing a resource is slow
             self._resource = span.resource
             self._origin_of.cache_clear()
-        ids, parent = span.context, span.parent
+        ids = ids_of(span.context)
         assert ids is not None
         rest = [
             otlp.name(span.name),
@@ -110,12 +115,8 @@ class _Copier(SpanProcessor):
             otlp.status(span.status),
         ]
         return self._origin_of(span.instrumentation_scope), otlp.span(
-            b"%032x" % ids.trace_id,
-            b"%016x" % ids.span_id,
-            ids.trace_state,
-            ids.trace_flags,
-            b"%016x" % parent.span_id if parent else b"",
-            parent is not None and parent.is_remote,
+            ids,
+            ids_of(span.parent),
             span.kind,
             span.start_time or 0,
             span.end_time or 0,

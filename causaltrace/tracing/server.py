@@ -14,10 +14,10 @@ from causaltrace.headers import stamps
 from causaltrace.headers.fields import STAMP_NAMES, Fields, take
 from causaltrace.headers.stamps import Header
 from causaltrace.tracing import conventions, events, propagation
-from causaltrace.tracing.light_span import SPAN_KEY
-from causaltrace.tracing.otlp import Texts
-from causaltrace.tracing.recorder import Recorder, Traits
+from causaltrace.tracing.light_span import SPAN_KEY, LightSpan
+from causaltrace.tracing.recorder import Recorder
 from causaltrace.tracing.tracer import Tracer
+from causaltrace.tracing.traits import Description, Traits
 
 # Method, scheme, authority, path, query, HTTP version.
 Request = tuple[str, str, bytes, str, bytes, str]
@@ -71,8 +71,8 @@ def _traits(
     return Traits(f"{name} {route}" if route else name, attributes, error_type is not None)
 
 
-class ServerHop:
-    """Stamps `adopted`, or else makes a span and has it current until `leave`."""
+class ServerHop(LightSpan):
+    """Stamps `adopted`, or else is recorded as a span, which is current until `leave`."""
 
     def __init__(
         self,
@@ -90,17 +90,17 @@ class ServerHop:
         self._error_type: str | None = None
         self._route: str | None = None
         self._receive = receive = tracer.receive(fields, tracer.trust.request, peer)
+        self._adopted = adopted
         span: Any = adopted
         if span is None:
             self._request = request
             self._recorder = recorder
-            parent = propagation.extract(fields)
-            span = recorder.start(_SERVER, parent, receive[0][1], self._describe)
+            above, parent = propagation.read(fields)
+            span = recorder.start(self, _SERVER, receive[0][1], parent, above)
             self._token = context.attach(Context({**parent, SPAN_KEY: span}))
         span._causaltrace_claimed = True
-        self._span: Span = span
         self.wants_route = adopted is None
-        self.wants_finish: bool = adopted is not None or span.is_recording()
+        self.wants_finish = adopted is not None or self.begun is not None
 
     def respond(
         self, status: int, headers: Iterable[Header], error: BaseException | None
@@ -114,28 +114,28 @@ class ServerHop:
         self._send = send = tracer.clock.tick()
         if self._receive[1]:
             headers += stamps.write(send[0], send[3], tracer.settings.keys)
-        if self._token is None:  # now, since its owner ends the span with the response's last part
-            self._annotate()
+        if self._adopted is not None:  # now, since its owner ends it with the response's last part
+            self._annotate(self._adopted)
         return headers
 
     def finish(self, route: str | None, error_type: str | None = None) -> None:
         self.wants_finish = False
         self._route = route
         self._error_type = error_type or self._error_type
-        if self._token is not None:
-            self._recorder.end(self._span, self._tracer.wall_ns())
+        if self._adopted is None:
+            self._recorder.end(self, self._tracer.wall_ns())
         elif error_type:
-            self._annotate()
+            self._annotate(self._adopted)
 
     def leave(self) -> None:
         if self._token is not None:
             context.detach(self._token)
             self._token = None  # it holds a context, which the wait for export must not keep
 
-    def _annotate(self) -> None:
-        self._tracer.annotate(self._span, events.texts(self._send, self._receive), self._error_type)
+    def _annotate(self, span: Span) -> None:
+        self._tracer.annotate(span, events.texts(self._send, self._receive), self._error_type)
 
-    def _describe(self) -> tuple[Traits, Texts]:
+    def describe(self) -> Description:
         method, scheme, authority, path, query, version = self._request
         texts = events.texts(self._send, self._receive)
         texts["url.path"] = path[: conventions.MAX_TEXT].encode("utf-8", "replace")

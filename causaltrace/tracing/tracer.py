@@ -17,13 +17,15 @@ from causaltrace.headers.trust import Trust
 from causaltrace.tracing import log, machine, propagation
 from causaltrace.tracing.destination import added_destination, standard_destination
 from causaltrace.tracing.events import Receive
+from causaltrace.tracing.light_span import LightSpan
 from causaltrace.tracing.otlp import Texts
 from causaltrace.tracing.outbox import FLUSH_TIMEOUT_S, Outbox
 from causaltrace.tracing.own_spans import OwnRecorder
 from causaltrace.tracing.provider_spans import ProviderRecorder
-from causaltrace.tracing.recorder import Recorder, Traits, decoded
+from causaltrace.tracing.recorder import Recorder
 from causaltrace.tracing.run import Run
 from causaltrace.tracing.settings import Settings
+from causaltrace.tracing.traits import decoded
 
 T = TypeVar("T")
 
@@ -77,13 +79,13 @@ class Tracer(Locked):
         return self._recorder
 
     def record_moment(
-        self, kind: SpanKind, parent: Context, at_ns: int, traits: Traits, texts: Texts
+        self, span: LightSpan, kind: SpanKind, at_ns: int, parent: Context
     ) -> trace.Span:
         """A span with no duration, for one event."""
         recorder = self.recorder()
-        span = recorder.start(kind, parent, at_ns, lambda: (traits, texts))
+        made = recorder.start(span, kind, at_ns, parent)
         recorder.end(span, at_ns)
-        return span
+        return made
 
     def annotate(self, span: trace.Span, texts: Texts, error_type: str | None = None) -> None:
         """Put events on a span that the app's instrumentation made."""

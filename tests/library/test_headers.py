@@ -15,6 +15,8 @@ from causaltrace.clocks.process import ProcessClock
 from causaltrace.headers import stamps
 from causaltrace.headers.trust import Trust
 from causaltrace.tracing import propagation, tracer
+from causaltrace.tracing.light_span import PlainSpan
+from causaltrace.tracing.traits import Traits
 from tests.library import fuzzing
 from tests.library.peers import (
     TRACEPARENT,
@@ -196,7 +198,8 @@ def test_our_sampling_agrees_with_the_sdk(sink, monkeypatch, prefix, name):
         trace_id = (number + 1) * 0x9E3779B97F4A7C15F39CC0605CEDC835 % 2**128
         header = b"00-%032x-0000000000000001-0%d" % (trace_id, number % 2)
         parent = propagation.extract({b"traceparent": header}) if number % 3 else Context()
-        ids = recorder.start(trace.SpanKind.SERVER, parent, 0, dict).get_span_context()
+        span = PlainSpan(Traits("any", {}), {})
+        ids = recorder.start(span, trace.SpanKind.SERVER, 0, parent).get_span_context()
         expected = sampler.should_sample(parent, ids.trace_id, "").decision.is_sampled()
         assert ids.trace_flags.sampled == expected
 
