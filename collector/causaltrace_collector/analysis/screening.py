@@ -146,12 +146,14 @@ def _odd(w: Witnesses, size: int) -> tuple[Flags, Flags]:
 def _drops(w: Witnesses) -> Ints:
     """Witnesses at which a link's bound fell by more than it had been varying."""
     low, high = np.full(len(w), np.inf), np.full(len(w), -np.inf)
+    first = w.bound < 0
     for earlier, later, drift in _near(w, w.link):
+        first[later] &= w.bound[earlier] > -DROP_NS
         low[later] = np.minimum(low[later], w.bound[earlier] - drift)
         high[later] = np.maximum(high[later], w.bound[earlier] - drift)
     later = np.flatnonzero(np.isfinite(low))
     # A first violation needs no such margin: it is about to accuse someone.
-    margin = np.where((w.bound[later] < 0) & (low[later] > 0), 0, high[later] - low[later])
+    margin = np.where(first[later], 0, high[later] - low[later])
     return np.asarray(later[w.bound[later] < low[later] - DROP_NS - margin])
 
 

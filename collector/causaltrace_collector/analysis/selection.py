@@ -90,6 +90,11 @@ class Selector:
         weights = w.bound[rows] + 2 * DRIFT * np.abs(at - times)
         members = ~self.guests[cause] & ~self.guests[effect]
         contradicted = np.zeros(size, bool)
+        # A clock that is set back lives some moments twice, so a violation from before the step
+        # can seem to follow it by as much as its own size. Its link's latest witness tells.
+        bounds = w.bound[rows]
+        outlived = (bounds < -DROP_NS) & (bounds[:, :1] > bounds / 2) & (times < times[:, :1])
+        counts &= ~outlived | (times + bounds >= np.maximum(cut_at[cause], cut_at[effect])[:, None])
 
         rounds = 0
         while True:

@@ -156,7 +156,7 @@ def place(
 ) -> Floats:
     """Each witness's time. The collector's clock is the last host."""
     within, pair = cause == effect, _pair_key(cause, effect)
-    offset, inferred = usual_offsets(cause, effect, effect_at - cause_at, voters)
+    offset, known = usual_offsets(cause, effect, effect_at - cause_at, voters)
     cause_at, effect_at = cause_at - offset[cause], effect_at - offset[effect]
 
     gap, at = effect_at - cause_at, cause_at.copy()
@@ -164,9 +164,12 @@ def place(
     keys = np.concatenate([cause[plain], effect[plain], pair[plain]])
     usual = _Readings(keys, np.tile(at[plain], 3), np.zeros(len(keys)))
     with_device = devices[cause] | devices[effect]
-    off = np.flatnonzero((gap < -ROUGH_NS) & ~within & ~with_device & ~inferred)
-    rank = _suspicion(cause, effect, off, len(voters))
-    strayed = _cause_strayed(cause[off], effect[off], cause_at[off], effect_at[off], usual, rank)
+    off = np.flatnonzero((gap < -ROUGH_NS) & ~within & ~with_device)
+    strayed, unknown = known[off] == cause[off], known[off] < 0
+    rows = off[unknown]
+    rank = _suspicion(cause, effect, rows, len(voters))
+    ends = cause[rows], effect[rows], cause_at[rows], effect_at[rows]
+    strayed[unknown] = _cause_strayed(*ends, usual, rank)
     strays = np.where(strayed, cause[off], effect[off])
     strayings = _Readings(
         strays,

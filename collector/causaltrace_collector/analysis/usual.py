@@ -24,8 +24,11 @@ def _extremes(link: Ints, gap: Floats, size: int) -> tuple[Floats, Floats]:
     return low, high
 
 
-def _usual_differences(a: Ints, b: Ints, low: Floats, high: Floats) -> tuple[Floats, Ints, Flags]:
-    """Each pair's usual `b` minus `a`, how little to trust it, and if it was never seen so."""
+def _usual_differences(a: Ints, b: Ints, low: Floats, high: Floats) -> tuple[Floats, Ints, Ints]:
+    """Each pair's usual `b` minus `a`, and how little to trust it.
+
+    If the two were never seen so, also the one that had strayed; otherwise -1.
+    """
     at_most, at_least = low[0::2], -low[1::2]
     two_way = np.isfinite(at_most) & np.isfinite(at_least)
     unsteady = two_way & (at_least - at_most > ROUGH_NS)
@@ -36,19 +39,22 @@ def _usual_differences(a: Ints, b: Ints, low: Floats, high: Floats) -> tuple[Flo
     usual = np.where(unsteady, np.clip(0, at_most, at_least), np.where(two_way, halfway, one_way))
 
     # A newcomer may have met a host only while it strayed. Its other peers know that level.
-    levels, inferred = defaultdict(list), np.zeros(len(a), bool)
+    levels, stray = defaultdict(list), np.full(len(a), -1)
     for pair in np.flatnonzero(unsteady & (np.abs(usual) <= ROUGH_NS)).tolist():
         for level in (at_most[pair], at_least[pair]):
             if abs(level) > ROUGH_NS:
                 levels[a[pair]].append(level)
                 levels[b[pair]].append(-level)
     for pair in np.flatnonzero(~unsteady & (np.abs(usual) > ROUGH_NS)).tolist():
-        # Delay hides some of a level, and in a queue perhaps much.
-        shares = usual[pair] / np.append(levels[a[pair]], np.negative(levels[b[pair]]))
-        inferred[pair] = ((shares > (0.9 if two_way[pair] else 0.3)) & (shares < 1.1)).any()
+        for host, seen in ((b[pair], -usual[pair]), (a[pair], usual[pair])):
+            # Delay hides some of a level, and in a queue perhaps much.
+            shares = seen / np.array(levels[host])
+            if ((shares > (0.9 if two_way[pair] else 0.3)) & (shares < 1.1)).any():
+                stray[pair] = host
+    inferred = stray >= 0
     usual[inferred] = 0
     # Pairs that agree are the likeliest to have been seen as they usually are.
-    return usual, (unsteady | inferred) + 2 * ~two_way + 2 * (np.abs(usual) > ROUGH_NS), inferred
+    return usual, (unsteady | inferred) + 2 * ~two_way + 2 * (np.abs(usual) > ROUGH_NS), stray
 
 
 def _along_tree(a: Ints, b: Ints, difference: Floats, cost: Ints, voters: Flags) -> Floats:
@@ -69,15 +75,15 @@ def _along_tree(a: Ints, b: Ints, difference: Floats, cost: Ints, voters: Flags)
     return np.asarray(offset - centre[group])
 
 
-def usual_offsets(cause: Ints, effect: Ints, gap: Floats, voters: Flags) -> tuple[Floats, Flags]:
-    """The offsets, and the witnesses whose two hosts were never seen at their usual difference."""
+def usual_offsets(cause: Ints, effect: Ints, gap: Floats, voters: Flags) -> tuple[Floats, Ints]:
+    """The offsets; and for each witness, the host that was straying whenever the two met, or -1."""
     size = len(voters)
     pairs, pair = np.unique(
         np.minimum(cause, effect) * size + np.maximum(cause, effect), return_inverse=True
     )
     a, b = np.divmod(pairs, size)
     low, high = _extremes(2 * pair + (cause > effect), gap, 2 * len(pairs))
-    difference, cost, inferred = _usual_differences(a, b, low, high)
+    difference, cost, stray = _usual_differences(a, b, low, high)
     cost += 6 * ~(voters[a] & voters[b])
     apart = a != b
-    return _along_tree(a[apart], b[apart], difference[apart], cost[apart], voters), inferred[pair]
+    return _along_tree(a[apart], b[apart], difference[apart], cost[apart], voters), stray[pair]
