@@ -117,7 +117,7 @@ def main() -> None:
     added = {setup: each - cost["bare"] for setup, each in cost.items()}
     for what, ours, stock in [
         ("CPU added per request, 10 processes in the vector", added["ours"], added["stock"]),
-        ("Of that, httpx and h11 carrying the stamp headers", added["headers"], added["stock"]),
+        ("Of that, httpcore and h11 carrying the stamp headers", added["headers"], added["stock"]),
         ("CPU added per request, full vector", added["ours full"], added["stock"]),
         ("CPU added per unsampled request", added["ours unsampled"], added["stock unsampled"]),
         (

@@ -81,9 +81,11 @@ def build(setup: str, upstream: Upstream) -> FastAPI:
     if "headers" in setup:  # what carrying a stamp costs httpcore and h11, with no tracing
         handle, stamp = transport._pool.handle_async_request, gossip(10, 1)[0]
 
-        def with_stamp(request: httpcore.Request) -> Any:
+        async def with_stamp(request: httpcore.Request) -> httpcore.Response:
             request.headers += stamp
-            return handle(request)
+            response = await handle(request)
+            del response.headers[-len(stamp) :]  # as we do, before httpx sees them
+            return response
 
         transport._pool.handle_async_request = with_stamp
     if "stock" in setup:

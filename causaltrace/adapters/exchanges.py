@@ -93,7 +93,7 @@ class PoolExchange(Exchange):
             self._stamp(details["request"])
 
     def read(self, response: Any) -> None:
-        # Left on, the stamp would cost httpx and its cookie jar as much as it costs us.
+        # Without the stamp, which httpx and its cookie jar would decode and copy for nobody.
         status, headers = response.status, response.headers
         response.headers = self.answered(status, headers, self._peer_is_inside, response)
 

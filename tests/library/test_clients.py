@@ -16,7 +16,9 @@ from opentelemetry.instrumentation.utils import suppress_http_instrumentation
 
 from causaltrace import Order, instrument, instrument_client
 from tests.library.peers import (
+    TRACE_ID,
     TRACEPARENT,
+    call,
     cause,
     echo,
     exported,
@@ -249,6 +251,39 @@ def test_stamps_go_only_where_propagate_to_says(kind, peer, sink, monkeypatch):
         kind.get(f"http://{host}/", headers=stamp_headers())
     assert ["causal-hlc" in seen for seen in peer.seen] == [True, True, False]
     assert [cause(span) is not None for span in exported(sink)] == [True, True, False]
+
+
+def test_a_response_loses_the_stamp_that_we_asked_for_and_nothing_else(kind, peer, monkeypatch):
+    monkeypatch.setenv("CAUSALTRACE_PROPAGATE_TO", "orders")
+    asked, unasked = kind.open(proxy=peer.url).get("http://orders/"), kind.get("http://stock/")
+    assert list(asked.headers) == ["location", "content-length"]
+    assert peer.stamps[1].items() <= unasked.headers.items()
+
+
+@pytest.mark.parametrize(("copies", "ignored"), [(1, None), (2, "malformed")])
+def test_a_responses_stamp_is_read_in_any_case_but_not_if_repeated(sink, copies, ignored):
+    stamp = stamp_headers()
+    headers = [(name.title(), value) for name, value in stamp.items()] * copies
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, headers=headers))
+    instrument_client(httpx.Client(transport=transport)).get("http://orders/")
+    (span,) = exported(sink)
+    assert span.attributes.get("causal.ignored") == ignored
+    assert cause(span) == (None if ignored else stamp["causal-hlc"])
+
+
+def test_a_call_in_an_unsampled_request_carries_its_trace_and_both_stamps(peer, sink):
+    async def app(scope, receive, send):
+        async with httpx.AsyncClient(verify=False) as client:
+            await client.get(peer.url)
+        await echo(scope, receive, send)
+
+    stamp, unsampled = stamp_headers(), {"traceparent": TRACEPARENT["traceparent"][:-1] + "0"}
+    (start, _), _ = call(instrument(app), "/", stamp | unsampled)
+    (seen,), answer = peer.seen, {key.decode(): value.decode() for key, value in start["headers"]}
+    assert seen["traceparent"].split("-")[1::2] == [TRACE_ID, "00"]
+    assert stamp_in(stamp).compare(stamp_in(seen)) is Order.BEFORE
+    assert stamp_in(peer.stamps[0]).compare(stamp_in(answer)) is Order.BEFORE
+    assert exported(sink) == []
 
 
 def test_the_apps_trace_callback_still_sees_every_step(kind, peer, sink):

@@ -184,6 +184,8 @@ def test_stamps_round_trip_as_text():
         "1.0@9f2c41d07ab3;.AAAAAAAAAAAAAA+/",
         "1.0@9f2c41d07ab3;.AAAAAAAAAAAAAAé",
         "1.0@9f2c41d07ab3;AAAA.AAAAAAAAAAAAAAAA",
+        "1.0@9f2c41d07ab3;!AAAAAAAAAAAAAAAA",
+        "1.0@9f2c41d07ab3;.AAAAAAAA.AAAAAAA",
         f"1.0@9f2c41d07ab3;{'A' * 24 * 17}.AAAAAAAAAAAAAAAA",
     ],
 )

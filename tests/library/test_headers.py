@@ -85,6 +85,8 @@ def test_only_private_or_listed_addresses_are_inside(peer, headers, inside):
         ({}, {"causal-hlc": "1.0@0123456789ab"}, "10.0.0.1", "malformed"),
         ({}, [*stamp_headers().items(), *stamp_headers().items()], "10.0.0.1", "malformed"),
         ({"CAUSALTRACE_KEY": "k"}, stamp_headers(keys=[b"k"]), "8.8.8.8", None),
+        ({}, {k.title(): v for k, v in stamp_headers().items()}, "10.0.0.1", None),
+        ({"CAUSALTRACE_KEY": "k"}, [*stamp_headers(keys=[b"k"]).items()] * 2, None, "malformed"),
         ({"CAUSALTRACE_KEY": "k"}, stamp_headers(), "10.0.0.1", "unsigned"),
         ({"CAUSALTRACE_KEY": "k"}, stamp_headers(keys=[b"other"]), "10.0.0.1", "bad_signature"),
         (

@@ -10,7 +10,7 @@ from fastapi import APIRouter, FastAPI, HTTPException
 from opentelemetry import trace
 from opentelemetry.instrumentation.asgi import OpenTelemetryMiddleware as ContribMiddleware
 from opentelemetry.instrumentation.fastapi import FastAPIInstrumentor
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
 from starlette.applications import Starlette
 from starlette.background import BackgroundTask
@@ -355,6 +355,37 @@ def test_an_app_can_add_to_our_span(sink):
     call(instrument(app))
     (span,) = exported(sink)
     assert (span.attributes["user.tier"], span.events) == ("gold", ["cache miss", "exception"])
+
+
+def test_what_an_app_says_of_our_span_overrides_us_and_reaches_no_other_span(sink):
+    async def app(scope, receive, send):
+        if scope["path"] == "/changed":
+            span = trace.get_current_span()
+            span.set_attributes({"url.path": "hidden", "url.scheme": "hidden"})
+            span.update_name("renamed")
+            span.set_status(trace.StatusCode.OK)
+        raise KeyError
+
+    for path in ("/changed", "/plain"):
+        call(instrument(app), path)
+    assert [
+        (span.name, span.failed, span.attributes["url.path"], span.attributes["url.scheme"])
+        for span in exported(sink)
+    ] == [("renamed", False, "hidden", "hidden"), ("GET", True, "/plain", "http")]
+    assert b"/changed" not in b"".join(sink.bodies)
+
+
+def test_what_a_span_processor_hides_at_the_start_stays_hidden(sink):
+    class Hiding(SpanProcessor):
+        def on_start(self, span, parent_context=None):
+            span.set_attribute("url.path", "hidden")
+
+    install_sdk()
+    trace.get_tracer_provider().add_span_processor(Hiding())
+    call(instrument(shop(Starlette)), "/items/7")
+    (span,) = exported(sink, "server")
+    assert (span.name, span.attributes["url.path"]) == ("GET /items/{id}", "hidden")
+    assert span.attributes["http.response.status_code"] == 200
 
 
 def test_a_fastapi_app_mounted_in_starlette_adds_no_second_span(sink):
