@@ -22,10 +22,11 @@ class Selection:
     # Each link's nearest witness, believed or not. These say who talks to whom.
     talking: Ints
     # For each usable link: its best witness, that one's bound with drift allowed for, and its
-    # latest witness.
+    # latest witness; and the time of its earliest.
     best: Ints
     weight: Floats
     latest: Ints
+    begins: Floats
     # For each host.
     disagreeing: Flags
     contradicted: Flags
@@ -65,8 +66,8 @@ class Selector:
         counts &= np.abs(times - at) < LOOK_BACK_NS
         return rows[counts[:, 0]], counts[counts[:, 0]]
 
-    def at(self, at: float, since: Floats) -> Selection:
-        """Leaves out each host's evidence from before `since`."""
+    def at(self, at: float, since: Floats, until: Floats) -> Selection:
+        """Leaves out a host's evidence from before `since`, and its links begun after `until`."""
         screened, size = self.screened, len(self.guests)
         w = screened.witnesses
         rows, counts = self._windows(at)
@@ -76,6 +77,8 @@ class Selector:
         disagreeing[cause[(screened.cause_mixed[rows] & counts).any(axis=1)]] = True
         disagreeing[effect[(screened.effect_mixed[rows] & counts).any(axis=1)]] = True
         counts &= ((cause != effect) & ~disagreeing[cause] & ~disagreeing[effect])[:, None]
+        begins = np.where(counts, times, np.inf).min(axis=1)
+        counts &= (begins <= np.minimum(until[cause], until[effect]))[:, None]
         past = screened.cut_at <= at
         cut_at = greatest(screened.cut_host[past], screened.cut_at[past], size)
         next_cut = least(screened.cut_host[~past], screened.cut_at[~past], size)
@@ -121,6 +124,7 @@ class Selector:
                     oldest = w.at[best[cycle]].min() if rounds < _PATIENCE else at
                     cut_at[hosts] = np.maximum(cut_at[hosts], np.nextafter(oldest, np.inf))
         latest = rows[usable, counts[usable].argmax(axis=1)]
+        talking, begins = rows[:, 0], begins[usable]
         return Selection(
-            rows[:, 0], best, weight, latest, disagreeing, contradicted, cut_at, feasible
+            talking, best, weight, latest, begins, disagreeing, contradicted, cut_at, feasible
         )

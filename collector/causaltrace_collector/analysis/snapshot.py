@@ -14,25 +14,27 @@ from causaltrace_collector.analysis.estimates import least_squares
 from causaltrace_collector.analysis.ledgers import NOISE_NS
 from causaltrace_collector.analysis.paths import Paths, relax
 from causaltrace_collector.analysis.screening import DROP_NS
-from causaltrace_collector.analysis.selection import WINDOW_NS, Selector
+from causaltrace_collector.analysis.selection import WINDOW_NS, Selection, Selector
 
 # Comparing a host with every other costs two shortest-path searches. Past this many steps of
 # search, hosts are compared through their group's best-connected one: sound, but wider.
 _EXACT_WORK = 30_000_000
 _CHUNK = 256
+# Hops this close in time are taken to be of one request.
+_AT_ONCE_NS = 50e6
 
 
 class Snapshot:
     """Arrays have an entry for each host. Infinite bounds, and a NaN estimate, mean unknown."""
 
     def __init__(
-        self, selector: Selector, at: float, reference: int | None, wanted: Flags, since: Floats
+        self, selector: Selector, at: float, reference: int | None, wanted: Flags, chosen: Selection
     ) -> None:
         """The `wanted` hosts get the tightest intervals that the evidence allows."""
         w, guests = selector.screened.witnesses, selector.guests
         size = len(guests)
         self.at, self.guests = at, guests
-        self.selection = chosen = selector.at(at, since)
+        self.selection = chosen
         self.cause, self.effect = w.cause[chosen.best], w.effect[chosen.best]
         self.inner = inner = ~guests[self.cause] & ~guests[self.effect]
         cause, effect, weight = self.cause[inner], self.effect[inner], chosen.weight[inner]
@@ -140,9 +142,18 @@ def take(selector: Selector, at: float, reference: int | None, wanted: Flags) ->
     """A wrong clock is apt to be set right unseen, so only its latest evidence may count.
 
     An old bound into it and a new one out of it would otherwise pass its error on to its peers.
+    For the same reason, a link that it began after its last violation does not count yet.
     """
-    first = Snapshot(selector, at, reference, wanted, np.full(len(wanted), -np.inf))
-    wrong = np.maximum(first.low, -first.high) > DROP_NS
-    since = np.where(wrong, first.as_of - WINDOW_NS, -np.inf)
-    stale = (first.evidence_from < since).any()
-    return Snapshot(selector, at, reference, wanted, since) if stale else first
+    w, never = selector.screened.witnesses, np.full(len(wanted), np.inf)
+    first = Snapshot(selector, at, reference, wanted, chosen := selector.at(at, -never, never))
+    off = np.maximum(first.low, -first.high)
+    since = np.where(off > DROP_NS, first.as_of - WINDOW_NS, -np.inf)
+    rows = np.tile(np.append(chosen.best, chosen.latest), 2)
+    hosts = np.where(np.arange(len(rows)) < len(rows) // 2, w.cause[rows], w.effect[rows])
+    shown = (off[hosts] > DROP_NS) & (w.bound[rows] < -off[hosts] / 2)
+    last = greatest(hosts[shown], w.at[rows[shown]], len(wanted))
+    until = np.where(np.isfinite(last), last + _AT_ONCE_NS, np.inf)
+    new = chosen.begins > np.minimum(until[first.cause], until[first.effect])
+    if new.any() or (first.evidence_from < since).any():
+        return Snapshot(selector, at, reference, wanted, selector.at(at, since, until))
+    return first

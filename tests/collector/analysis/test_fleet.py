@@ -185,7 +185,7 @@ def test_three_milliseconds_are_proven_from_three_thousand_stock_traces_in_a_min
     assert np.sign(host["low_ns"]) == np.sign(host["high_ns"])
 
 
-@pytest.mark.parametrize("seed", [70, 882, 1197, 1435, 2447])
+@pytest.mark.parametrize("seed", [70, 882, 1197, 1342, 1435, 2447, 3224])
 def test_in_large_fleets_with_thin_traffic_an_unseen_step_accuses_no_peer(seed):
     assert judge(seed)[1] == []
 
