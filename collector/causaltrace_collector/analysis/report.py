@@ -1,5 +1,7 @@
 """The report on a solved fleet."""
 
+import itertools
+
 import numpy as np
 import pyarrow as pa
 
@@ -35,7 +37,9 @@ _SETTLING_NS = 30 * SECOND
 def violations(edges: pa.Table, fleet: Fleet) -> list[Violation]:
     """The violations among the edges, the largest first."""
     found = []
-    for row in largest(edges.filter(bounds(edges) < 0), None).to_pylist():
+    # Some rows at a time, since a file may have millions.
+    parts = largest(edges.filter(bounds(edges) < 0), None).to_batches(10_000)
+    for row in itertools.chain.from_iterable(part.to_pylist() for part in parts):
         trace_id, span_id, cause_span_id = edge_ids(row)
         found.append(
             Violation(
