@@ -22,7 +22,7 @@ class Selection:
     # Each link's nearest witness, believed or not. These say who talks to whom.
     talking: Ints
     # For each usable link: its best witness, that one's bound with drift allowed for, and its
-    # latest witness; and the time of its earliest.
+    # latest witness; and when its recent traffic may have begun.
     best: Ints
     weight: Floats
     latest: Ints
@@ -77,7 +77,9 @@ class Selector:
         disagreeing[cause[(screened.cause_mixed[rows] & counts).any(axis=1)]] = True
         disagreeing[effect[(screened.effect_mixed[rows] & counts).any(axis=1)]] = True
         counts &= ((cause != effect) & ~disagreeing[cause] & ~disagreeing[effect])[:, None]
-        begins = np.where(counts, times, np.inf).min(axis=1)
+        # Where several traces cross a link, its witnesses are only some of each second's edges.
+        earliest = times - np.where(screened.lone[rows], 0, 2 * SECOND)
+        begins = np.where(counts, earliest, np.inf).min(axis=1)
         counts &= (begins <= np.minimum(until[cause], until[effect]))[:, None]
         past = screened.cut_at <= at
         cut_at = greatest(screened.cut_host[past], screened.cut_at[past], size)

@@ -185,7 +185,17 @@ def test_three_milliseconds_are_proven_from_three_thousand_stock_traces_in_a_min
     assert np.sign(host["low_ns"]) == np.sign(host["high_ns"])
 
 
-@pytest.mark.parametrize("seed", [70, 882, 1197, 1342, 1435, 2447, 3224])
+def test_a_wrong_clock_is_bounded_both_ways_though_its_quickest_hops_come_at_different_times():
+    times = [T0 // SECOND * SECOND + (300 + 30 * number) * MS for number in range(20)]
+    spans = [span for at_ns in times for span in call("web", "cache", 0, at_ns)]
+    for number, at_ns in enumerate(times):
+        # The first requests and the last answers are the quickest.
+        spans += call("web", "db", -200 * MS + number * MS // 50, at_ns)
+    host = Solved(spans).hosts["db"]
+    assert -202 * MS < host["low_ns"] <= -200 * MS <= host["high_ns"] < -198 * MS
+
+
+@pytest.mark.parametrize("seed", [70, 882, 1197, 1342, 1435, 2447, 3224, 4438])
 def test_in_large_fleets_with_thin_traffic_an_unseen_step_accuses_no_peer(seed):
     assert judge(seed)[1] == []
 
