@@ -36,8 +36,10 @@ class Service:
 def faked_clock(clock_file):
     """The variables that move a process's wall clock, as a wrong host's is, and no other clock."""
     asked = [program("faketime"), "-m", "-f", "+0", "printenv", "LD_PRELOAD"]
+    # It fails if a killed process with the same pid left its semaphore behind.
+    library = eventually(lambda: subprocess.run(asked, capture_output=True, text=True).stdout)
     return {
-        "LD_PRELOAD": subprocess.check_output(asked, text=True).strip(),
+        "LD_PRELOAD": library.strip(),
         "FAKETIME_TIMESTAMP_FILE": str(clock_file),
         "FAKETIME_NO_CACHE": "1",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",
