@@ -16,9 +16,9 @@ import pyarrow as pa
 
 from benchmarks.jaeger import HEADERS, Jaeger, jaeger, thrift
 from benchmarks.simulator import MS, Faults, Simulation, random_clocks, random_links
-from causaltrace_collector.analysis.correction import shifts
-from causaltrace_collector.analysis.edges import edges_of
-from causaltrace_collector.analysis.fleet import Policy, solve
+from causaltrace_collector.analysis.causality.edges import edges_of
+from causaltrace_collector.analysis.offsets import Policy, solve
+from causaltrace_collector.analysis.offsets.correction import shifts
 from causaltrace_collector.store.local import distinct, evidence_of
 from tests.collector.served import Span, protobuf
 from tests.programs import eventually

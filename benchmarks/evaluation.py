@@ -9,7 +9,7 @@ import random
 import time
 
 from benchmarks.simulator import EPOCH, SECOND, Faults, Simulation, random_clocks, random_links
-from causaltrace_collector.analysis.fleet import Policy, solve
+from causaltrace_collector.analysis.offsets import Policy, solve
 from causaltrace_collector.analysis.report import report
 from causaltrace_collector.store.local import distinct, evidence_of
 

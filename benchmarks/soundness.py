@@ -13,8 +13,8 @@ from collections import Counter
 import numpy as np
 
 from benchmarks.simulator import Simulation, random_fleet, true_offsets
-from causaltrace_collector.analysis.fleet import Fleet, Policy, solve
-from causaltrace_collector.analysis.verdicts import bounds_of, status_of
+from causaltrace_collector.analysis.offsets import Fleet, Policy, solve
+from causaltrace_collector.analysis.report.verdicts import bounds_of, status_of
 from causaltrace_collector.store.local import distinct, evidence_of
 
 

@@ -22,7 +22,7 @@ from pathlib import Path
 
 from benchmarks import workload
 from causaltrace.clocks.process import stamp_of
-from causaltrace_collector.analysis.fleet import Policy, solve
+from causaltrace_collector.analysis.offsets import Policy, solve
 from causaltrace_collector.findings.report import MAX_WINDOW_NS, Finder, find
 from causaltrace_collector.store.embedded import EmbeddedStore
 from tests.collector.findings.histories import MS, SECOND, History, stored

@@ -10,7 +10,7 @@ from fastapi.responses import FileResponse
 from starlette.types import ASGIApp
 
 from causaltrace_collector.alerts.settings import AlertSettings
-from causaltrace_collector.analysis.fleet import Policy
+from causaltrace_collector.analysis.offsets import Policy
 from causaltrace_collector.api import (
     alerts,
     files,

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from typing_extensions import TypedDict
 
-from causaltrace_collector.analysis.notices import unusable
+from causaltrace_collector.analysis.report.notices import unusable
 from causaltrace_collector.api.routing import Json, read_body
 from causaltrace_collector.api.state import Collector, Source
 from causaltrace_collector.formats.files import read_bytes

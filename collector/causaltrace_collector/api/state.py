@@ -12,10 +12,10 @@ from prometheus_client import CollectorRegistry
 
 from causaltrace_collector.alerts.alerter import Alerter
 from causaltrace_collector.alerts.settings import AlertSettings
-from causaltrace_collector.analysis.edges import edges_of
+from causaltrace_collector.analysis.causality.edges import edges_of
+from causaltrace_collector.analysis.causality.graph import Graph
 from causaltrace_collector.analysis.evidence import Evidence
-from causaltrace_collector.analysis.fleet import Fleet, Policy, solve
-from causaltrace_collector.analysis.graph import Graph
+from causaltrace_collector.analysis.offsets import Fleet, Policy, solve
 from causaltrace_collector.analysis.report import report
 from causaltrace_collector.analysis.shapes import ClockReport, Notice
 from causaltrace_collector.api.paced import Paced

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Response
 
-from causaltrace_collector.analysis.correction import shifts
-from causaltrace_collector.analysis.edges import edges_of
-from causaltrace_collector.analysis.graph import Graph
+from causaltrace_collector.analysis.causality.edges import edges_of
+from causaltrace_collector.analysis.causality.graph import Graph
+from causaltrace_collector.analysis.offsets.correction import shifts
+from causaltrace_collector.analysis.report.trace import trace as describe
 from causaltrace_collector.analysis.shapes import Cone, Ordering, Trace
-from causaltrace_collector.analysis.trace import trace as describe
 from causaltrace_collector.api.routing import Chosen, Json
 from causaltrace_collector.findings.order import settled_cone, settled_order
 from causaltrace_collector.formats.details import SpanDetails, details

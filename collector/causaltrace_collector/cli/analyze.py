@@ -14,7 +14,7 @@ from causaltrace_collector.cli import options
 from causaltrace_collector.cli.errors import Refusal
 
 if TYPE_CHECKING:
-    from causaltrace_collector.analysis.fleet import Fleet
+    from causaltrace_collector.analysis.offsets import Fleet
     from causaltrace_collector.analysis.shapes import Notice
     from causaltrace_collector.store.memory import MemoryStore
 
@@ -43,7 +43,7 @@ def load(paths: Sequence[str], args: argparse.Namespace, *, core_only: bool = Fa
     from rich.console import Console
     from rich.progress import Progress
 
-    from causaltrace_collector.analysis.notices import unusable
+    from causaltrace_collector.analysis.report.notices import unusable
     from causaltrace_collector.formats.files import read
     from causaltrace_collector.store.memory import MemoryStore
 
@@ -62,7 +62,7 @@ def load(paths: Sequence[str], args: argparse.Namespace, *, core_only: bool = Fa
 
 
 def solved(store: "MemoryStore", args: argparse.Namespace) -> "Fleet":
-    from causaltrace_collector.analysis.fleet import solve
+    from causaltrace_collector.analysis.offsets import solve
     from causaltrace_collector.analysis.wording import listed
 
     fleet = solve(store.evidence(), options.policy(args))
@@ -75,8 +75,8 @@ def solved(store: "MemoryStore", args: argparse.Namespace) -> "Fleet":
 
 
 def _write_corrected(store: "MemoryStore", fleet: "Fleet", path: Path) -> None:
-    from causaltrace_collector.analysis.correction import shifts
-    from causaltrace_collector.analysis.edges import edges_of
+    from causaltrace_collector.analysis.causality.edges import edges_of
+    from causaltrace_collector.analysis.offsets.correction import shifts
     from causaltrace_collector.formats.encode import to_json_lines
 
     shift_ns = shifts(store.spans, edges_of(store.spans), fleet)
@@ -92,7 +92,7 @@ def _write_corrected(store: "MemoryStore", fleet: "Fleet", path: Path) -> None:
 def run(args: argparse.Namespace) -> int:
     import msgspec
 
-    from causaltrace_collector.analysis.edges import edges_of
+    from causaltrace_collector.analysis.causality.edges import edges_of
     from causaltrace_collector.analysis.report import report, violations
     from causaltrace_collector.cli.diagnosis import print_diagnosis
     from causaltrace_collector.cli.findings_text import print_findings

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 if TYPE_CHECKING:
-    from causaltrace_collector.analysis.fleet import Policy
+    from causaltrace_collector.analysis.offsets import Policy
 
 _SECOND = 10**9
 _DURATIONS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": _SECOND} | {
@@ -156,7 +156,7 @@ def add_policy(parser: argparse._ActionsContainer) -> None:
 
 
 def policy(args: argparse.Namespace) -> "Policy":
-    from causaltrace_collector.analysis.fleet import Policy
+    from causaltrace_collector.analysis.offsets import Policy
 
     return Policy(threshold_ns=args.threshold, reference=args.reference)
 

@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     from causaltrace_collector.cli.findings_text import print_order
 
     if args.files:
-        from causaltrace_collector.analysis.fleet import Policy, solve
+        from causaltrace_collector.analysis.offsets import Policy, solve
         from causaltrace_collector.cli.analyze import load
         from causaltrace_collector.findings.order import order
 

@@ -2,7 +2,7 @@
 
 import pyarrow.compute as pc
 
-from causaltrace_collector.analysis.fleet import Fleet
+from causaltrace_collector.analysis.offsets import Fleet
 from causaltrace_collector.findings.arrivals import Cursor, Window
 from causaltrace_collector.findings.attempts import CANDIDATES, Attempts, attempts_in
 from causaltrace_collector.findings.places import key_of, trace_of

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causaltrace.clocks.encoding import PROCESS_BYTES
-from causaltrace_collector.analysis.edges import edges_of
-from causaltrace_collector.analysis.fleet import Fleet
-from causaltrace_collector.analysis.graph import Graph
+from causaltrace_collector.analysis.causality.edges import edges_of
+from causaltrace_collector.analysis.causality.graph import Graph
+from causaltrace_collector.analysis.offsets import Fleet
 from causaltrace_collector.analysis.shapes import Cone, Ordering, Relation
 from causaltrace_collector.findings.past import (
     Event,

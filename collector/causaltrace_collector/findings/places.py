@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from causaltrace_collector.analysis.fleet import Fleet
+from causaltrace_collector.analysis.offsets import Fleet
 from causaltrace_collector.findings.shapes import Place
 
 # Columns of the span table, by name.

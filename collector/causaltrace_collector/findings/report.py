@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from causaltrace_collector.analysis.fleet import Fleet
+from causaltrace_collector.analysis.offsets import Fleet
 from causaltrace_collector.findings.call_watch import CallWatch
 from causaltrace_collector.findings.shapes import Findings, Verdict, WriteKind
 from causaltrace_collector.findings.write_watch import WriteWatch

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from causaltrace_collector.analysis.fleet import Fleet
+from causaltrace_collector.analysis.offsets import Fleet
 from causaltrace_collector.findings.arrivals import Cursor
 from causaltrace_collector.findings.places import Row
 from causaltrace_collector.findings.shapes import Fate

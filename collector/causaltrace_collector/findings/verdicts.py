@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from causaltrace_collector.analysis.fleet import Fleet
+from causaltrace_collector.analysis.offsets import Fleet
 from causaltrace_collector.analysis.wording import duration
 from causaltrace_collector.findings.attempts import Attempts
 from causaltrace_collector.findings.places import Row, place_of

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causaltrace_collector.analysis.fleet import Fleet
+from causaltrace_collector.analysis.offsets import Fleet
 from causaltrace_collector.findings.arrivals import Window
 from causaltrace_collector.findings.past import events_of, name_columns, send_vectors
 from causaltrace_collector.findings.places import Row, SpanKey, key_of

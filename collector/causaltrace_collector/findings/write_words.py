@@ -1,6 +1,6 @@
 """A finding about a write, as the report gives it."""
 
-from causaltrace_collector.analysis.fleet import Fleet
+from causaltrace_collector.analysis.offsets import Fleet
 from causaltrace_collector.analysis.wording import duration
 from causaltrace_collector.findings.places import Row, place_of
 from causaltrace_collector.findings.shapes import Write, WriteFinding, WriteKind

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from causaltrace_collector.analysis.evidence import Export
+from causaltrace_collector.analysis.evidence import Probe
 from causaltrace_collector.formats import otlp, zipkin
 from causaltrace_collector.formats.errors import BadInput, TooLarge
 from causaltrace_collector.ingest.delivery import Busy, Delivery, Format, Outcome
@@ -94,7 +94,7 @@ def _bare(error: BadInput) -> BadInput:
     return (TooLarge if isinstance(error, TooLarge) else BadInput)(str(error))
 
 
-def _hops(deliveries: Sequence[Delivery], spans: pa.Table, rows: dict[int, int]) -> list[Export]:
+def _hops(deliveries: Sequence[Delivery], spans: pa.Table, rows: dict[int, int]) -> list[Probe]:
     """A timed request is a hop from its spans' host. One that mixes hosts says nothing."""
     if not any(deliveries[index].export for index in rows):
         return []

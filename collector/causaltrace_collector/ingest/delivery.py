@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceResponse,
 )
 
-from causaltrace_collector.analysis.evidence import Export
+from causaltrace_collector.analysis.evidence import Probe
 from causaltrace_collector.formats.errors import BadInput, TooLarge
 
 # Before and after decompression; the size that the OTLP specification advises.
@@ -48,13 +48,13 @@ class Delivery:
             raise TooLarge(TOO_LARGE)
         return content
 
-    def hop(self, host: str, resolution_ns: int) -> Export | None:
+    def hop(self, host: str, resolution_ns: int) -> Probe | None:
         """This request as a hop from `host` to the collector, if its header is well formed."""
         times = self.export.split(";")
         if len(times) not in (1, 3) or not all(map(_is_time, times)):
             return None
         sent_ns, answered_ns, received_ns = (*map(int, times), 0, 0)[:3]
-        return Export(host, resolution_ns, sent_ns, self.arrived_ns, answered_ns, received_ns)
+        return Probe(host, resolution_ns, sent_ns, self.arrived_ns, answered_ns, received_ns)
 
 
 def _is_time(text: str) -> bool:

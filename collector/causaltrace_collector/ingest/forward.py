@@ -16,9 +16,9 @@ import prometheus_client
 import pyarrow as pa
 
 from causaltrace_collector import table
-from causaltrace_collector.analysis.correction import shifts
-from causaltrace_collector.analysis.edges import edges_of
-from causaltrace_collector.analysis.fleet import Fleet
+from causaltrace_collector.analysis.causality.edges import edges_of
+from causaltrace_collector.analysis.offsets import Fleet
+from causaltrace_collector.analysis.offsets.correction import shifts
 from causaltrace_collector.analysis.shapes import Notice
 from causaltrace_collector.formats.encode import to_protobuf
 from causaltrace_collector.ingest.target import Target, TargetDown, TargetRefuses

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import prometheus_client
 
-from causaltrace_collector.analysis import notices
+from causaltrace_collector.analysis.report import notices
 from causaltrace_collector.analysis.shapes import Notice
 
 # For each reason to turn a request away: what the report says, and the remedy.

@@ -104,7 +104,7 @@ class Archive:
             small = batch.get_total_buffer_size() < _FEW_BYTES * len(spans)
             fold.take(tidied(batch) if small else batch)
         if exports := [export for record in records for export in record.exports]:
-            fold.evidence.append(Evidence.of_exports(exports))
+            fold.evidence.append(Evidence.of_probes(exports))
         self._learn(fold.evidence, max(records[-1].arrived_ns, self.learnt.through_ns))
         self.history = fold.history
         return fold.full_traces

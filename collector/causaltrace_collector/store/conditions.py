@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Protocol
 
-from causaltrace_collector.analysis.rules import Column
+from causaltrace_collector.analysis.causality.rules import Column
 from causaltrace_collector.store.protocol import Query
 from causaltrace_collector.table import attribute_term, resource_term
 

@@ -16,7 +16,7 @@ from typing import TypeVar
 import duckdb
 import pyarrow as pa
 
-from causaltrace_collector.analysis.evidence import Evidence, Export
+from causaltrace_collector.analysis.evidence import Evidence, Probe
 from causaltrace_collector.sparse import PACKED, joined, unpacked
 from causaltrace_collector.store.archive import Archive
 from causaltrace_collector.store.arrival import ArrivalClock, arrived_in
@@ -90,7 +90,7 @@ class EmbeddedStore:
                 self._clock.resume(record.arrived_ns)
                 self._wait(self._archive.unsaved(record))
 
-    def append(self, spans: pa.Table, exports: Sequence[Export] = ()) -> Refused:
+    def append(self, spans: pa.Table, exports: Sequence[Probe] = ()) -> Refused:
         spans, refused = self._limits.admit(spans, self.now_ns())
         if not len(spans) and not exports:
             return refused

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from causaltrace_collector.analysis import rules
+from causaltrace_collector.analysis.causality import rules
 from causaltrace_collector.analysis.evidence import Evidence
 from causaltrace_collector.sparse import joined, tidied, widened
 from causaltrace_collector.store import local

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causaltrace_collector.analysis import cells, evidence
-from causaltrace_collector.analysis.edges import edges_of
-from causaltrace_collector.analysis.evidence import Evidence
+from causaltrace_collector.analysis import evidence
+from causaltrace_collector.analysis.causality.edges import edges_of
+from causaltrace_collector.analysis.evidence import Evidence, cells
 from causaltrace_collector.store.identity import first_copies, kept
 from causaltrace_collector.store.protocol import Parameters
 from causaltrace_collector.table import CORE

@@ -18,7 +18,7 @@ from pathlib import Path
 import msgspec
 import pyarrow as pa
 
-from causaltrace_collector.analysis.evidence import Export
+from causaltrace_collector.analysis.evidence import Probe
 from causaltrace_collector.sparse import PACKED, packed, widened
 from causaltrace_collector.store.arrival import arrived_at
 from causaltrace_collector.store.folder import Folder, sync_file, sync_folder
@@ -34,7 +34,7 @@ _TABLE_BYTES = 30_000
 class Record:
     arrived_ns: int
     spans: pa.Table
-    exports: Sequence[Export]
+    exports: Sequence[Probe]
 
     @cached_property
     def size(self) -> int:
@@ -49,7 +49,7 @@ class Log:
         self._folder = folder
         self._file: io.FileIO | None = None
 
-    def write(self, arrived_ns: int, spans: pa.Table, exports: Sequence[Export]) -> Record:
+    def write(self, arrived_ns: int, spans: pa.Table, exports: Sequence[Probe]) -> Record:
         """Return once they are on disk, or raise OSError.
 
         The record's spans lie in the bytes that were written. The given table may keep alive
@@ -112,7 +112,7 @@ class Log:
                 if zlib.crc32(stream, zlib.crc32(exports)) != checksum:
                     sound = False
                     continue
-                hops = msgspec.json.decode(exports, type=list[Export])
+                hops = msgspec.json.decode(exports, type=list[Probe])
                 yield Record(arrived_ns, _spans(stream), hops)
         if not sound:
             self._folder.set_aside(path, keep=True)

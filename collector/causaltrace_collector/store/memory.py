@@ -7,7 +7,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from causaltrace_collector.analysis.evidence import Evidence, Export
+from causaltrace_collector.analysis.evidence import Evidence, Probe
 from causaltrace_collector.sparse import unpacked
 from causaltrace_collector.store import local
 from causaltrace_collector.store.arrival import arrived_in
@@ -25,11 +25,11 @@ class MemoryStore:
     def __init__(self) -> None:
         self.spans = SCHEMA.empty_table()
         self._lock = threading.Lock()
-        self._exports: list[Export] = []
+        self._exports: list[Probe] = []
         self._evidence: Evidence | None = None
         self._state: dict[str, bytes] = {}
 
-    def append(self, spans: pa.Table, exports: Sequence[Export] = ()) -> Refused:
+    def append(self, spans: pa.Table, exports: Sequence[Probe] = ()) -> Refused:
         spans = unpacked(spans)
         with self._lock:
             # The first table may have only the core columns.
@@ -42,7 +42,7 @@ class MemoryStore:
     def evidence(self) -> Evidence:
         with self._lock:
             if self._evidence is None:
-                parts = [local.evidence_of(self.spans), Evidence.of_exports(self._exports)]
+                parts = [local.evidence_of(self.spans), Evidence.of_probes(self._exports)]
                 self._evidence = Evidence.merge(parts)
             return self._evidence
 

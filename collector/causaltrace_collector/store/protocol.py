@@ -14,7 +14,7 @@ from typing_extensions import TypedDict
 from causaltrace_collector.table import SCHEMA
 
 if TYPE_CHECKING:
-    from causaltrace_collector.analysis.evidence import Evidence, Export
+    from causaltrace_collector.analysis.evidence import Evidence, Probe
 
 MAX_PAGE = 1_000
 # The most that `arrived_between` gives at a time.
@@ -92,7 +92,7 @@ class Health(TypedDict):
 
 
 class Store(Protocol):
-    def append(self, spans: pa.Table, exports: Sequence[Export] = ()) -> Refused:
+    def append(self, spans: pa.Table, exports: Sequence[Probe] = ()) -> Refused:
         """Set `arrived_ns` and return once the spans are durable, or raise `Unavailable`.
 
         The table may be packed. Spans past a limit are left out and reported. The others share

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 
-from causaltrace_collector.analysis import rules
+from causaltrace_collector.analysis.causality import rules
 from causaltrace_collector.sparse import joined
 from causaltrace_collector.store import local
 from causaltrace_collector.store.identity import TraceIds

@@ -2,12 +2,12 @@
 
 import random
 
-from causaltrace_collector.analysis.correction import shifts
-from causaltrace_collector.analysis.edges import edges_of
-from causaltrace_collector.analysis.fleet import Policy, solve
-from causaltrace_collector.analysis.graph import Graph
+from causaltrace_collector.analysis.causality.edges import edges_of
+from causaltrace_collector.analysis.causality.graph import Graph
+from causaltrace_collector.analysis.offsets import Policy, solve
+from causaltrace_collector.analysis.offsets.correction import shifts
 from causaltrace_collector.analysis.report import host_detail, report
-from causaltrace_collector.analysis.trace import trace
+from causaltrace_collector.analysis.report.trace import trace
 from causaltrace_collector.store.local import evidence_of
 from tests.collector.formats.decoding import decode_protobuf
 from tests.collector.served import MS, call, protobuf

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from benchmarks.simulator import Clock, Faults, Simulation, random_clocks, random_links
-from causaltrace_collector.analysis.edges import bounds, edges_of, rows_of
-from causaltrace_collector.analysis.rules import EdgeKind
+from causaltrace_collector.analysis.causality.edges import bounds, edges_of, rows_of
+from causaltrace_collector.analysis.causality.rules import EdgeKind
 from causaltrace_collector.store.local import distinct
 from tests.collector.analysis.solved import SECOND, Solved, star, traffic
 from tests.collector.served import MS

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.simulator import random_fleet
 from causaltrace_collector.analysis.evidence import Evidence
-from causaltrace_collector.analysis.fleet import Policy, solve
+from causaltrace_collector.analysis.offsets import Policy, solve
 from causaltrace_collector.analysis.report import report
 from causaltrace_collector.store.local import distinct, evidence_of, gather
 from tests.collector.analysis.solved import SECOND, T0, Solved, star, traffic

@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.simulator import Clock, Faults, Simulation, host_name, random_links
 from benchmarks.soundness import judge
-from causaltrace_collector.analysis.evidence import Evidence, Export
-from causaltrace_collector.analysis.fleet import Policy, solve
+from causaltrace_collector.analysis.evidence import Evidence, Probe
+from causaltrace_collector.analysis.offsets import Policy, solve
 from causaltrace_collector.analysis.report import report
 from causaltrace_collector.store.local import distinct
 from tests.collector.analysis.solved import SECOND, T0, Solved, star, traffic
@@ -149,13 +149,13 @@ def test_the_collector_never_votes_but_can_be_the_reference():
     solved = Solved(traffic(star("a", "b")))
     behind_ns = 500 * MS
     exports = [
-        Export(host, 1, at, at + behind_ns + MS, at + behind_ns - SECOND, at - SECOND + MS)
+        Probe(host, 1, at, at + behind_ns + MS, at + behind_ns - SECOND, at - SECOND + MS)
         for host in ("hub", "a", "b")
         for at in range(T0 + SECOND, T0 + 6 * SECOND, SECOND)
     ]
     # Delay on the way is no skew.
-    exports.append(Export("a", 1, T0, T0 + 5 * SECOND, 0, 0))
-    evidence = Evidence.merge([solved.fleet.evidence, Evidence.of_exports(exports)])
+    exports.append(Probe("a", 1, T0, T0 + 5 * SECOND, 0, 0))
+    evidence = Evidence.merge([solved.fleet.evidence, Evidence.of_probes(exports)])
     for host in report(solve(evidence, Policy()))["hosts"]:
         assert host["status"] == "ok"
         assert host["from_collector"]["low_ns"] <= -behind_ns <= host["from_collector"]["high_ns"]

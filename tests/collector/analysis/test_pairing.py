@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.simulator import random_fleet
-from causaltrace_collector.analysis import pairing
-from causaltrace_collector.analysis.fleet import Policy, solve
+from causaltrace_collector.analysis.causality import pairing
+from causaltrace_collector.analysis.offsets import Policy, solve
 from causaltrace_collector.analysis.report import report
 from causaltrace_collector.store.local import distinct, evidence_of
 

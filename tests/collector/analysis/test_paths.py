@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from causaltrace_collector.analysis.paths import Paths, relax
+from causaltrace_collector.analysis.offsets.paths import Paths, relax
 
 SIZE = 6
 PAIRS = list(itertools.permutations(range(SIZE), 2))

@@ -1,6 +1,6 @@
 from contextlib import closing
 
-from causaltrace_collector.analysis.fleet import Policy
+from causaltrace_collector.analysis.offsets import Policy
 from causaltrace_collector.api import paced
 from causaltrace_collector.api.state import Source
 from causaltrace_collector.ingest.intake import Load

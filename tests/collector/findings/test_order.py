@@ -4,8 +4,8 @@ import random
 import pytest
 
 from causaltrace.clocks.process import stamp_of
-from causaltrace_collector.analysis.edges import edges_of
-from causaltrace_collector.analysis.graph import Graph
+from causaltrace_collector.analysis.causality.edges import edges_of
+from causaltrace_collector.analysis.causality.graph import Graph
 from causaltrace_collector.findings import search
 from causaltrace_collector.findings.order import order, settled_cone, settled_order
 from causaltrace_collector.findings.references import NotStored

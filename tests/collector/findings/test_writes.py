@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from causaltrace_collector.analysis.fleet import Policy, solve
+from causaltrace_collector.analysis.offsets import Policy, solve
 from causaltrace_collector.findings import search
 from causaltrace_collector.findings.report import find
 from tests.collector.findings.histories import (

@@ -5,7 +5,7 @@ import random
 
 import pyarrow as pa
 
-from causaltrace_collector.analysis.fleet import Policy, solve
+from causaltrace_collector.analysis.offsets import Policy, solve
 from causaltrace_collector.analysis.report import report
 from causaltrace_collector.store.arrival import ArrivalClock
 from causaltrace_collector.store.memory import MemoryStore

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks import workload
 from benchmarks.simulator import random_fleet
-from causaltrace_collector.analysis.evidence import Export
+from causaltrace_collector.analysis.evidence import Probe
 from causaltrace_collector.sparse import assembled
 from causaltrace_collector.store import embedded, limits, writing
 from causaltrace_collector.store.clickhouse import ClickHouseStore
@@ -250,7 +250,7 @@ def test_state_is_kept_by_name(store):
 
 
 def test_exports_are_evidence(store):
-    export = Export("web-1", 1, START_NS, START_NS + MS, START_NS - 9 * MS, START_NS - 8 * MS)
+    export = Probe("web-1", 1, START_NS, START_NS + MS, START_NS - 9 * MS, START_NS - 8 * MS)
     store.append(SCHEMA.empty_table(), [export._replace(arrived_ns=store.now_ns())])
     assert len(store.evidence().witnesses) == 2
 

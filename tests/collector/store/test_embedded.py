@@ -13,7 +13,7 @@ from contextlib import closing
 import duckdb
 import pytest
 
-from causaltrace_collector.analysis.evidence import Export
+from causaltrace_collector.analysis.evidence import Probe
 from causaltrace_collector.store import embedded, fold, index
 from causaltrace_collector.store.embedded import EmbeddedStore
 from causaltrace_collector.store.protocol import CannotOpen, Query, Unavailable
@@ -109,7 +109,7 @@ def test_a_crash_at_any_step_of_writing_and_merging_loses_nothing(data, monkeypa
         for start in range(7):
             store.append(table(rows[start::8]))
             time.run(store, 11 * MINUTE)
-        store.append(table(rows[7::8]), [Export("web-1", 1, START_NS, time.wall_ns, 0, 0)])
+        store.append(table(rows[7::8]), [Probe("web-1", 1, START_NS, time.wall_ns, 0, 0)])
         with monkeypatch.context() as patch:
             patch.setattr(os, "replace", then_crash(os.replace))
             patch.setattr(os, "unlink", then_crash(os.unlink))

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import workload
-from causaltrace_collector.analysis.evidence import Export
+from causaltrace_collector.analysis.evidence import Probe
 from causaltrace_collector.formats.encode import to_json
 from causaltrace_collector.formats.otlp import decode_protobufs
 from causaltrace_collector.store import index
@@ -33,7 +33,7 @@ def write_sample():
             store.append(spans[:100])
             store.save("sample", b"kept")
         with closing(EmbeddedStore(Path(folder), clock=Time().clock())) as store:
-            store.append(spans[100:], [Export("host-0", 1, START_NS - MS, START_NS, 0, 0)])
+            store.append(spans[100:], [Probe("host-0", 1, START_NS - MS, START_NS, 0, 0)])
             ignore = shutil.ignore_patterns("lock")
             shutil.copytree(folder, SAMPLES / f"format-{FORMAT}", ignore=ignore)
 

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from causaltrace_collector.analysis.edges import edges_of
+from causaltrace_collector.analysis.causality.edges import edges_of
 from causaltrace_collector.store import embedded, segments, terms, writing
 from causaltrace_collector.store.embedded import EmbeddedStore
 from causaltrace_collector.store.protocol import Query

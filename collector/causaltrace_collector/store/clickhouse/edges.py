@@ -2,8 +2,8 @@
 
 import pyarrow as pa
 
-from causaltrace_collector.analysis import cells, rules
-from causaltrace_collector.analysis.evidence import Run
+from causaltrace_collector.analysis.causality import rules
+from causaltrace_collector.analysis.evidence import Run, cells
 from causaltrace_collector.store.clickhouse.expressions import Named, sql
 from causaltrace_collector.store.clickhouse.schema import TYPES
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 import pyarrow as pa
 
-from causaltrace_collector.analysis.evidence import Evidence, Export, gather
+from causaltrace_collector.analysis.evidence import Evidence, Probe, gather
 from causaltrace_collector.store.clickhouse.connection import Connection
 from causaltrace_collector.store.clickhouse.edges import notable
 from causaltrace_collector.store.clickhouse.schema import SECOND, arrived, names, of_traces
@@ -82,18 +82,18 @@ def fold(
     if not appends:
         return before, False
     position, count, spans = dict(before.position), before.appends, 0
-    exports: list[Export] = []
+    exports: list[Probe] = []
     for append in appends:
         # The client may have sent a commit twice.
         if append["arrived_ns"] > position.get(append["writer"], 0):
             position[append["writer"]] = append["arrived_ns"]
-            exports += msgspec.json.decode(append["exports"], type=list[Export])
+            exports += msgspec.json.decode(append["exports"], type=list[Probe])
             count, spans = count + 1, spans + append["span_count"]
         if spans >= FOLD_SPANS:
             break
     after = replace(before, position=position, appends=count)
     first_ns, last_ns = appends[0]["arrived_ns"], append["arrived_ns"]
-    parts = [before.evidence, Evidence.of_exports(exports)]
+    parts = [before.evidence, Evidence.of_probes(exports)]
     if spans:
         relation = _gather_spans(
             connection, before, after, arrived(first_ns - 1, last_ns), horizon_ns

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 import pyarrow as pa
 
-from causaltrace_collector.analysis.evidence import Evidence, Export
+from causaltrace_collector.analysis.evidence import Evidence, Probe
 from causaltrace_collector.sparse import unpacked
 from causaltrace_collector.store.arrival import ArrivalClock, arrived_at
 from causaltrace_collector.store.clickhouse.connection import Connection
@@ -74,7 +74,7 @@ class ClickHouseStore:
             with contextlib.suppress(Unavailable):
                 self._peers.beat(settled_ns)
 
-    def append(self, spans: pa.Table, exports: Sequence[Export] = ()) -> Refused:
+    def append(self, spans: pa.Table, exports: Sequence[Probe] = ()) -> Refused:
         spans, refused = self._limits.admit(spans, self.now_ns())
         if not len(spans) and not exports:
             return refused

@@ -8,10 +8,12 @@ import numpy as np
 
 from causaltrace_collector.analysis import wording
 from causaltrace_collector.analysis.arrays import Ints, column, greatest
-from causaltrace_collector.analysis.cells import DRIFT
-from causaltrace_collector.analysis.fleet import Fleet, interval
-from causaltrace_collector.analysis.ledgers import totalled
-from causaltrace_collector.analysis.rules import EdgeKind, Point
+from causaltrace_collector.analysis.causality.rules import EdgeKind, Point
+from causaltrace_collector.analysis.evidence.cells import DRIFT
+from causaltrace_collector.analysis.evidence.tables import totalled
+from causaltrace_collector.analysis.offsets.fleet import Fleet, interval
+from causaltrace_collector.analysis.offsets.snapshot import Snapshot
+from causaltrace_collector.analysis.offsets.steps import Jump
 from causaltrace_collector.analysis.shapes import (
     Difference,
     Host,
@@ -22,8 +24,6 @@ from causaltrace_collector.analysis.shapes import (
     Step,
     ViolationKind,
 )
-from causaltrace_collector.analysis.snapshot import Snapshot
-from causaltrace_collector.analysis.steps import Jump
 
 
 @functools.cache

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from causaltrace_collector.analysis.arrays import Flags, Floats, Ints, greatest, least, starts
-from causaltrace_collector.analysis.cells import DRIFT, SECOND
-from causaltrace_collector.analysis.paths import relax
-from causaltrace_collector.analysis.screening import DROP_NS, LOOK_BACK_NS, Screened
+from causaltrace_collector.analysis.evidence.cells import DRIFT, SECOND
+from causaltrace_collector.analysis.offsets.paths import relax
+from causaltrace_collector.analysis.offsets.screening import DROP_NS, LOOK_BACK_NS, Screened
 
 # A link is judged by its latest window, or a mended clock would stay accused by its past: its
 # last five seconds, or its last three witnesses where traffic is thin.

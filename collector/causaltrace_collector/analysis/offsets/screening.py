@@ -14,9 +14,9 @@ from typing import Self
 import numpy as np
 
 from causaltrace_collector.analysis.arrays import Array, Flags, Floats, Ints, starts
-from causaltrace_collector.analysis.cells import DRIFT, SECOND
-from causaltrace_collector.analysis.ledgers import NOISE_NS
-from causaltrace_collector.analysis.steps import Jump
+from causaltrace_collector.analysis.evidence.cells import DRIFT, SECOND
+from causaltrace_collector.analysis.evidence.tables import NOISE_NS
+from causaltrace_collector.analysis.offsets.steps import Jump
 
 # By this age, drift has made a bound wider than any useful threshold.
 LOOK_BACK_NS = 300 * SECOND

@@ -6,11 +6,20 @@ import numpy as np
 import pyarrow as pa
 
 from causaltrace_collector.analysis import wording
-from causaltrace_collector.analysis.cells import SECOND
-from causaltrace_collector.analysis.edges import bounds
-from causaltrace_collector.analysis.fleet import Fleet, interval
-from causaltrace_collector.analysis.ledgers import largest
-from causaltrace_collector.analysis.notices import notices
+from causaltrace_collector.analysis.causality.edges import bounds
+from causaltrace_collector.analysis.evidence.cells import SECOND
+from causaltrace_collector.analysis.evidence.tables import largest
+from causaltrace_collector.analysis.offsets.fleet import Fleet, interval
+from causaltrace_collector.analysis.offsets.snapshot import Snapshot
+from causaltrace_collector.analysis.report.notices import notices
+from causaltrace_collector.analysis.report.verdicts import (
+    Verdicts,
+    edge_ids,
+    edge_kind,
+    proofs,
+    reading,
+    status_of,
+)
 from causaltrace_collector.analysis.shapes import (
     ClockReport,
     Difference,
@@ -19,15 +28,6 @@ from causaltrace_collector.analysis.shapes import (
     Split,
     Violation,
     proven_ns,
-)
-from causaltrace_collector.analysis.snapshot import Snapshot
-from causaltrace_collector.analysis.verdicts import (
-    Verdicts,
-    edge_ids,
-    edge_kind,
-    proofs,
-    reading,
-    status_of,
 )
 
 # After a step, the rest of a group needs about this long to report and break a seeming tie.

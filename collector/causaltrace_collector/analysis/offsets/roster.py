@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causaltrace_collector.analysis.arrays import Ints
-from causaltrace_collector.analysis.ledgers import COLLECTOR, totalled
+from causaltrace_collector.analysis.evidence.tables import COLLECTOR, totalled
 from causaltrace_collector.table import Flaw, HostSource
 
 COLLECTOR_NAME = "collector"

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from causaltrace_collector.analysis.fleet import Fleet
+from causaltrace_collector.analysis.offsets import Fleet
 from causaltrace_collector.analysis.shapes import Notice
 from causaltrace_collector.analysis.wording import counted, listed
 from causaltrace_collector.table import Flaw, HostSource

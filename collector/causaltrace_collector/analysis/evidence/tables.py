@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causaltrace_collector.analysis.arrays import Ints, column, places, starts
-from causaltrace_collector.analysis.cells import SECOND
-from causaltrace_collector.analysis.edges import gaps
+from causaltrace_collector.analysis.causality.edges import gaps
+from causaltrace_collector.analysis.evidence.cells import SECOND
 from causaltrace_collector.table import HostSource
 
 # A change smaller than this is latency or rounding, not an event in a clock's life.

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from causaltrace_collector.analysis.arrays import Floats, Ints, column, greatest, least, middle
-from causaltrace_collector.analysis.cells import SECOND
-from causaltrace_collector.analysis.edges import bounds, rows_of
-from causaltrace_collector.analysis.fleet import Fleet
-from causaltrace_collector.analysis.history import Era
-from causaltrace_collector.analysis.ledgers import NOISE_NS
-from causaltrace_collector.analysis.paths import relax
+from causaltrace_collector.analysis.causality.edges import bounds, rows_of
+from causaltrace_collector.analysis.evidence.cells import SECOND
+from causaltrace_collector.analysis.evidence.tables import NOISE_NS
+from causaltrace_collector.analysis.offsets.fleet import Fleet
+from causaltrace_collector.analysis.offsets.history import Era
+from causaltrace_collector.analysis.offsets.paths import relax
 from causaltrace_collector.table import Flaw
 
 # Within a trace shorter than this, one shift serves all of a host's spans.

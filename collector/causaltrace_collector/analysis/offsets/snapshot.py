@@ -10,11 +10,11 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from causaltrace_collector.analysis.arrays import Flags, Floats, Ints, greatest, least, middle
-from causaltrace_collector.analysis.estimates import least_squares
-from causaltrace_collector.analysis.ledgers import NOISE_NS
-from causaltrace_collector.analysis.paths import Paths, relax
-from causaltrace_collector.analysis.screening import DROP_NS
-from causaltrace_collector.analysis.selection import WINDOW_NS, Selection, Selector
+from causaltrace_collector.analysis.evidence.tables import NOISE_NS
+from causaltrace_collector.analysis.offsets.estimates import least_squares
+from causaltrace_collector.analysis.offsets.paths import Paths, relax
+from causaltrace_collector.analysis.offsets.screening import DROP_NS
+from causaltrace_collector.analysis.offsets.selection import WINDOW_NS, Selection, Selector
 
 # Comparing a host with every other costs two shortest-path searches. Past this many steps of
 # search, hosts are compared through their group's best-connected one: sound, but wider.

@@ -4,35 +4,25 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import NamedTuple, Self
+from typing import Self
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causaltrace_collector.analysis import ledgers
 from causaltrace_collector.analysis.arrays import column
-from causaltrace_collector.analysis.cells import SECOND, between_runs, tightest
-from causaltrace_collector.analysis.edges import bounds
-from causaltrace_collector.analysis.ledgers import COLLECTOR
-from causaltrace_collector.analysis.rules import EdgeKind, Point
+from causaltrace_collector.analysis.causality.edges import bounds
+from causaltrace_collector.analysis.causality.rules import EdgeKind, Point
+from causaltrace_collector.analysis.evidence import tables
+from causaltrace_collector.analysis.evidence.cells import SECOND, between_runs, tightest
+from causaltrace_collector.analysis.evidence.probes import Probe
+from causaltrace_collector.analysis.evidence.tables import COLLECTOR
 from causaltrace_collector.table import Flaw
 
 # Runs SQL that suits both DuckDB and ClickHouse. It reads one relation, `spans`: the core columns
 # without duplicates, and `fresh`, which is true for the spans that no earlier fold has counted.
 Run = Callable[[str], pa.Table]
-
-
-class Export(NamedTuple):
-    """A direct export, and the answer to the one before it (zeros if there was none)."""
-
-    host: str
-    resolution_ns: int
-    sent_ns: int
-    arrived_ns: int
-    answered_ns: int
-    answer_received_ns: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,13 +40,13 @@ class Evidence:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @classmethod
-    def _of(cls, **tables: pa.Table) -> Self:
+    def _of(cls, **given: pa.Table) -> Self:
         return cls(
             **{
-                name: tables[name].select(schema.names).cast(schema)
-                if name in tables
+                name: given[name].select(schema.names).cast(schema)
+                if name in given
                 else schema.empty_table()
-                for name, schema in ledgers.SCHEMAS.items()
+                for name, schema in tables.SCHEMAS.items()
             }
         )
 
@@ -66,22 +56,22 @@ class Evidence:
 
     @classmethod
     def merge(cls, parts: Iterable[Self]) -> Self:
-        tables = [part._tables() for part in (cls.empty(), *parts)]
-        whole = cls(**{name: pa.concat_tables(t[name] for t in tables) for name in tables[0]})
+        each = [part._tables() for part in (cls.empty(), *parts)]
+        whole = cls(**{name: pa.concat_tables(t[name] for t in each) for name in each[0]})
         return cls(
-            witnesses=tightest(ledgers.without(whole.witnesses, whole.withdrawn)),
+            witnesses=tightest(tables.without(whole.witnesses, whole.withdrawn)),
             withdrawn=whole.withdrawn,
-            violations=ledgers.largest(ledgers.without(whole.violations, whole.withdrawn)),
+            violations=tables.largest(tables.without(whole.violations, whole.withdrawn)),
             anchors=whole.anchors,
-            roster=ledgers.totalled(whole.roster),
-            links=ledgers.totalled(whole.links),
-            counts=ledgers.totalled(whole.counts),
+            roster=tables.totalled(whole.roster),
+            links=tables.totalled(whole.links),
+            counts=tables.totalled(whole.counts),
         )
 
     @classmethod
-    def of_exports(cls, exports: Sequence[Export]) -> Self:
+    def of_probes(cls, exports: Sequence[Probe]) -> Self:
         rows = [
-            dict.fromkeys(ledgers.WITNESSES.names, 0)
+            dict.fromkeys(tables.WITNESSES.names, 0)
             | {
                 "cause_host": cause_host,
                 "host": host,
@@ -90,7 +80,7 @@ class Evidence:
                 "cause_ns": cause_ns,
                 "effect_ns": effect_ns,
                 "soft_ns": effect_ns - cause_ns,
-                "slack_ns": export.resolution_ns + ledgers.COLLECTOR_RESOLUTION_NS,
+                "slack_ns": export.resolution_ns + tables.COLLECTOR_RESOLUTION_NS,
                 "doubtful": False,
                 # An export is in no trace, but each is evidence of its own.
                 "trace_lo": export.arrived_ns,
@@ -104,12 +94,12 @@ class Evidence:
                     COLLECTOR,
                     export.answered_ns,
                     export.host,
-                    export.answer_received_ns,
+                    export.received_ns,
                 ),
             )
             if cause_ns > 0 and effect_ns > 0
         ]
-        return cls._of(witnesses=tightest(pa.Table.from_pylist(rows, ledgers.WITNESSES)))
+        return cls._of(witnesses=tightest(pa.Table.from_pylist(rows, tables.WITNESSES)))
 
     def since(self, arrived_ns: int) -> Self:
         """Without what arrived earlier; the same object if nothing did."""
@@ -120,15 +110,15 @@ class Evidence:
 
     def thinned(self, now_ns: int) -> Self:
         """Ever coarser with age, so that size grows with the logarithm of the time covered."""
-        evidence = ledgers.without_oldest_devices(self._tables())
+        evidence = tables.without_oldest_devices(self._tables())
         return type(self)(
-            witnesses=ledgers.sampled(evidence["witnesses"], now_ns),
+            witnesses=tables.sampled(evidence["witnesses"], now_ns),
             withdrawn=self.withdrawn.filter(pc.field("arrived_ns") > now_ns - 600 * SECOND),
             violations=self.violations,
-            anchors=ledgers.turning_points(self.anchors, now_ns),
-            roster=ledgers.coarsened(evidence["roster"], now_ns, 3600 * SECOND),
-            links=ledgers.coarsened(evidence["links"], now_ns, 86400 * SECOND),
-            counts=ledgers.coarsened(evidence["counts"], now_ns, 3600 * SECOND),
+            anchors=tables.turning_points(self.anchors, now_ns),
+            roster=tables.coarsened(evidence["roster"], now_ns, 3600 * SECOND),
+            links=tables.coarsened(evidence["links"], now_ns, 86400 * SECOND),
+            counts=tables.coarsened(evidence["counts"], now_ns, 3600 * SECOND),
         )
 
     def to_bytes(self) -> bytes:
@@ -171,7 +161,7 @@ def _anchors(run: Run) -> pa.Table:
     found = run(
         f"""SELECT host, instance, min(anchor) AS anchor_ns, max(arrived) AS arrived_ns,
             min(mono) AS first, max(mono) AS last FROM ({events})
-        GROUP BY host, instance, anchor - anchor % {ledgers.NOISE_NS}, mono - mono % {SECOND}"""
+        GROUP BY host, instance, anchor - anchor % {tables.NOISE_NS}, mono - mono % {SECOND}"""
     )
     lasting = found.filter(pc.field("first") < pc.field("last"))
     return pa.concat_tables(
@@ -240,9 +230,9 @@ def gather(run: Run, notable: pa.Table) -> tuple[Evidence, pa.Table]:
         withdrawn=notable.filter(pc.field("change") < 0),
         violations=added,
         anchors=_anchors(run),
-        roster=ledgers.in_period(roster, arrived_ns),
-        links=ledgers.in_period(links, arrived_ns),
-        counts=ledgers.in_period(
+        roster=tables.in_period(roster, arrived_ns),
+        links=tables.in_period(links, arrived_ns),
+        counts=tables.in_period(
             pa.table(
                 {
                     **dict(zip(("host", "what", "count"), zip(*counts, strict=True), strict=True)),

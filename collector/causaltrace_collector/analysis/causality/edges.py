@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from causaltrace_collector.analysis.arrays import Ints, column
-from causaltrace_collector.analysis.pairing import Columns, Pairing, matches
-from causaltrace_collector.analysis.rules import Column, Spans
+from causaltrace_collector.analysis.causality.pairing import Columns, Pairing, matches
+from causaltrace_collector.analysis.causality.rules import Column, Spans
 
 EDGES = pa.schema(
     {

@@ -18,8 +18,8 @@ from causaltrace_collector.analysis.arrays import (
     middle,
     starts,
 )
-from causaltrace_collector.analysis.cells import SECOND
-from causaltrace_collector.analysis.usual import ROUGH_NS, usual_offsets
+from causaltrace_collector.analysis.evidence.cells import SECOND
+from causaltrace_collector.analysis.offsets.usual import ROUGH_NS, usual_offsets
 
 _AROUND = np.arange(-3, 3)
 

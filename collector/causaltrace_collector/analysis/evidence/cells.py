@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from causaltrace_collector.analysis.arrays import Array, Ints, codes, first_by, lowest
-from causaltrace_collector.analysis.edges import EDGES, bound_of, gap_of
-from causaltrace_collector.analysis.pairing import Columns, Pairing
-from causaltrace_collector.analysis.rules import Column, EdgeKind, Spans
+from causaltrace_collector.analysis.causality.edges import EDGES, bound_of, gap_of
+from causaltrace_collector.analysis.causality.pairing import Columns, Pairing
+from causaltrace_collector.analysis.causality.rules import Column, EdgeKind, Spans
 
 SECOND = 1_000_000_000
 # The fastest that one clock is assumed to drift from true time: 200 ppm.

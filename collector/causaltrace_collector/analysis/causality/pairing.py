@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causaltrace_collector.analysis import rules
 from causaltrace_collector.analysis.arrays import Array, Ints, codes, column, mixed
+from causaltrace_collector.analysis.causality import rules
 
 # Few enough edges that their columns stay in the CPU's cache.
 _AT_ONCE = 32_768

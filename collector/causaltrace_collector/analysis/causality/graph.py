@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from causaltrace.clocks.stamp import Stamp
-from causaltrace_collector.analysis.events import Arrow, Event, Events
+from causaltrace_collector.analysis.causality.events import Arrow, Event, Events
 from causaltrace_collector.analysis.shapes import Cone, Ordering, Relation, VectorEntry
 from causaltrace_collector.analysis.wording import counted
 

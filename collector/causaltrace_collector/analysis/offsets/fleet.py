@@ -6,17 +6,17 @@ from functools import cache
 
 import numpy as np
 
-from causaltrace_collector.analysis import timeline
 from causaltrace_collector.analysis.arrays import Floats, column, greatest
-from causaltrace_collector.analysis.cells import DRIFT, SECOND
-from causaltrace_collector.analysis.edges import bounds
+from causaltrace_collector.analysis.causality.edges import bounds
 from causaltrace_collector.analysis.evidence import Evidence
-from causaltrace_collector.analysis.history import Era, History
-from causaltrace_collector.analysis.roster import Roster
-from causaltrace_collector.analysis.screening import Screened, Witnesses, screen
-from causaltrace_collector.analysis.selection import Selector
-from causaltrace_collector.analysis.snapshot import Snapshot, take
-from causaltrace_collector.analysis.steps import Jump, own_steps
+from causaltrace_collector.analysis.evidence.cells import DRIFT, SECOND
+from causaltrace_collector.analysis.offsets import timeline
+from causaltrace_collector.analysis.offsets.history import Era, History
+from causaltrace_collector.analysis.offsets.roster import Roster
+from causaltrace_collector.analysis.offsets.screening import Screened, Witnesses, screen
+from causaltrace_collector.analysis.offsets.selection import Selector
+from causaltrace_collector.analysis.offsets.snapshot import Snapshot, take
+from causaltrace_collector.analysis.offsets.steps import Jump, own_steps
 from causaltrace_collector.table import HostSource
 
 Bounds = tuple[int | None, int | None]

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from causaltrace_collector.analysis.arrays import Floats, Ints
-from causaltrace_collector.analysis.cells import DRIFT, SECOND
-from causaltrace_collector.analysis.ledgers import NOISE_NS
-from causaltrace_collector.analysis.selection import WINDOW_NS
-from causaltrace_collector.analysis.snapshot import Snapshot
-from causaltrace_collector.analysis.steps import Jump
+from causaltrace_collector.analysis.evidence.cells import DRIFT, SECOND
+from causaltrace_collector.analysis.evidence.tables import NOISE_NS
+from causaltrace_collector.analysis.offsets.selection import WINDOW_NS
+from causaltrace_collector.analysis.offsets.snapshot import Snapshot
+from causaltrace_collector.analysis.offsets.steps import Jump
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import Literal
 import msgspec
 import pyarrow as pa
 
-from causaltrace_collector.analysis.edges import bounds, rows_of
-from causaltrace_collector.analysis.rules import EdgeKind, Point
+from causaltrace_collector.analysis.causality.edges import bounds, rows_of
+from causaltrace_collector.analysis.causality.rules import EdgeKind, Point
 from causaltrace_collector.table import Flaw, HostSource
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from causaltrace_collector.analysis.arrays import Floats, Ints, column, starts
-from causaltrace_collector.analysis.cells import SECOND
-from causaltrace_collector.analysis.ledgers import NOISE_NS
+from causaltrace_collector.analysis.evidence.cells import SECOND
+from causaltrace_collector.analysis.evidence.tables import NOISE_NS
 
 
 @dataclass(frozen=True)

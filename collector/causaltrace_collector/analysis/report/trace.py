@@ -6,16 +6,16 @@ import numpy as np
 
 from causaltrace_collector.analysis import wording
 from causaltrace_collector.analysis.arrays import column
-from causaltrace_collector.analysis.correction import shifts
-from causaltrace_collector.analysis.fleet import Fleet
-from causaltrace_collector.analysis.graph import Graph
+from causaltrace_collector.analysis.causality.graph import Graph
+from causaltrace_collector.analysis.causality.tree import critical_path, in_tree_order
+from causaltrace_collector.analysis.offsets import Fleet
+from causaltrace_collector.analysis.offsets.correction import shifts
+from causaltrace_collector.analysis.report.verdicts import edge_kind
 from causaltrace_collector.analysis.shapes import (
     Lane,
     Trace,
     TraceViolation,
 )
-from causaltrace_collector.analysis.tree import critical_path, in_tree_order
-from causaltrace_collector.analysis.verdicts import edge_kind
 from causaltrace_collector.table import Flaw, Kind
 
 _KINDS = {kind.value: kind.name.lower() for kind in Kind}
