@@ -16,7 +16,7 @@ from causaltrace_collector.analysis.causality.edges import bounds
 from causaltrace_collector.analysis.causality.rules import EdgeKind, Point
 from causaltrace_collector.analysis.evidence import tables
 from causaltrace_collector.analysis.evidence.cells import SECOND, between_runs, tightest
-from causaltrace_collector.analysis.evidence.probes import Probe
+from causaltrace_collector.analysis.evidence.probes import Probe, ProbeKind
 from causaltrace_collector.analysis.evidence.tables import COLLECTOR
 from causaltrace_collector.table import Flaw
 
@@ -87,6 +87,7 @@ class Evidence:
                 "arrived_ns": export.arrived_ns,
             }
             for export in exports
+            if export.kind is ProbeKind.EXPORT
             for kind, cause_host, cause_ns, host, effect_ns in (
                 (EdgeKind.REQUEST, export.host, export.sent_ns, COLLECTOR, export.arrived_ns),
                 (

@@ -27,6 +27,8 @@ class Policy:
     threshold_ns: int = 50_000_000
     # The host whose clock is the standard for its group, in place of the median.
     reference: str | None = None
+    # Whether time servers were named, so that UTC is the standard while they answer.
+    utc: bool = False
 
 
 def interval(low: float, high: float) -> Bounds:
