@@ -118,6 +118,7 @@ class Collector:
         # Each is asked for every report.
         self.notifiers: list[Callable[[], list[Notice]]] = [
             self.intake.tally.notices,
+            self.intake.probing.recorder.notices,
             self._store_notices,
         ]
         self.source = Source(

@@ -13,6 +13,7 @@ from causaltrace_collector.cli.options import (
     headers,
     port,
     size,
+    time_server,
     url,
 )
 
@@ -84,7 +85,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add(storing, "--clickhouse", metavar="URL", help="store in ClickHouse instead of a folder")
 
-    add_policy(parser.add_argument_group("judging clocks"))
+    judging = parser.add_argument_group("judging clocks")
+    add_policy(judging)
+    add_many(
+        judging,
+        "--ntp",
+        type=time_server,
+        metavar="HOST[:PORT]",
+        help="a time server, which makes UTC the standard",
+    )
 
     alerting = parser.add_argument_group("alerting")
     add(

@@ -1,6 +1,7 @@
 """Options that several commands share. Each can also be set by a CAUSALTRACE_* variable."""
 
 import argparse
+import contextlib
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -62,6 +63,16 @@ def url(text: str) -> str:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError("expected a URL such as http://host:port or https://host")
+
+
+def time_server(text: str) -> tuple[str, int]:
+    """The host and port of `HOST[:PORT]`. An IPv6 address needs brackets if a port follows."""
+    bare_ipv6 = text.count(":") > 1 and not text.startswith("[")
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(f"//[{text}]" if bare_ipv6 else f"//{text}")
+        if parts.hostname and parts.port != 0 and not re.search("[/?#@]", text):
+            return parts.hostname, parts.port or 123
+    raise argparse.ArgumentTypeError(f"{text!r} is not a time server such as ntp.internal:123")
 
 
 def headers(text: str) -> dict[str, str]:

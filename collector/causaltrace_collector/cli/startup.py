@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import gc
 import logging
 import os
@@ -15,6 +16,7 @@ from causaltrace_collector.api.state import Collector
 from causaltrace_collector.cli import options
 from causaltrace_collector.cli.errors import Refusal
 from causaltrace_collector.ingest.forward import Forwarder
+from causaltrace_collector.ingest.probes.utc import TimeServers
 from causaltrace_collector.ingest.target import Target
 from causaltrace_collector.store.embedded import EmbeddedStore
 from causaltrace_collector.store.protocol import CannotOpen, Store, Unavailable
@@ -40,6 +42,8 @@ def _run(args: argparse.Namespace) -> None:
         raise Refusal("--retention and --max-disk must be above zero, or no span would be kept")
     if args.forward and args.forward_after >= args.retention:
         raise Refusal("--forward-after must be less than --retention, or spans would expire unsent")
+    if args.ntp and args.reference:
+        raise Refusal("--ntp and --reference each name the standard of time; give only one")
     access = Access(_tokens(args), args.external_url)
     if not access.needs_token and not is_loopback(args.host):
         raise Refusal(
@@ -56,7 +60,7 @@ def _run(args: argparse.Namespace) -> None:
         store = stack.enter_context(contextlib.closing(_store(args)))
         collector = Collector(
             store,
-            options.policy(args),
+            dataclasses.replace(options.policy(args), utc=bool(args.ntp)),
             _alerts(args, url),
             host_attribute=args.host_attribute,
             retention_ns=args.retention,
@@ -116,13 +120,19 @@ def _alerts(args: argparse.Namespace, url: str) -> AlertSettings:
 
 @contextlib.contextmanager
 def _background(collector: Collector, args: argparse.Namespace) -> Iterator[None]:
+    probing = collector.intake.probing
     chores = [
+        Chore("store probes", probing.tick),
         Chore("maintain the store", collector.store.maintain),
         # So that the first reader after a long while does not wait for all of that time's spans.
         Chore("update the findings", collector.findings, pause_s=20),
         # A dead cycle can hold whole tables, which Python's count of objects does not weigh.
         Chore("collect garbage", gc.collect, pause_s=3),
     ]
+    if args.ntp:
+        servers = TimeServers(args.ntp, probing.recorder)
+        collector.notifiers.append(servers.notices)
+        chores.append(Chore("ask the time servers", servers.poll, pause_s=0.5))
     forwarder = None
     if args.forward:
         target = Target(args.forward, args.forward_headers or {})
@@ -139,6 +149,8 @@ def _background(collector: Collector, args: argparse.Namespace) -> Iterator[None
             if forwarder:
                 forwarder.stop()
             collector.alerter.stop()
+            with contextlib.suppress(Unavailable):
+                probing.recorder.flush()
 
 
 def _announce(args: argparse.Namespace, url: str) -> None:
@@ -146,6 +158,8 @@ def _announce(args: argparse.Namespace, url: str) -> None:
     if args.grpc_port:
         lines["OTLP/gRPC"] = authority(args.host, args.grpc_port)
     lines["Store"] = "ClickHouse" if args.clickhouse else str(args.data.resolve())
+    if args.ntp:
+        lines["UTC"] = "from " + ", ".join(authority(*server) for server in args.ntp)
     if args.forward:
         lines["Forwarding"] = f"each span {args.forward_after / 1e9:g} s after it arrives"
     print("\n".join(f"{name:<11}{value}" for name, value in lines.items()), flush=True)

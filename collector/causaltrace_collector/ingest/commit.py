@@ -11,6 +11,9 @@ from causaltrace_collector.analysis.evidence import Probe
 from causaltrace_collector.formats import otlp, zipkin
 from causaltrace_collector.formats.errors import BadInput, TooLarge
 from causaltrace_collector.ingest.delivery import Busy, Delivery, Format, Outcome
+from causaltrace_collector.ingest.probes.exports import export_probe
+from causaltrace_collector.ingest.probes.probing import Probing
+from causaltrace_collector.ingest.probes.recorder import Recorder
 from causaltrace_collector.store.protocol import Store, Unavailable
 
 # A group ends once it holds this much, decompressed, which bounds the memory of a commit.
@@ -33,7 +36,9 @@ _DECODERS = {
 }
 
 
-def commit(deliveries: Sequence[Delivery], store: Store, host_attribute: str | None) -> Committed:
+def commit(
+    deliveries: Sequence[Delivery], store: Store, host_attribute: str | None, probing: Probing
+) -> Committed:
     errors, contents = _decompress(deliveries)
     tables = []
     # By delivery, in the order of their rows.
@@ -53,15 +58,19 @@ def commit(deliveries: Sequence[Delivery], store: Store, host_attribute: str | N
         spans = pa.concat_tables(tables)
         owners = np.repeat(list(rows), list(rows.values()))
         try:
-            refused = store.append(spans, _hops(deliveries, spans, rows))
+            refused = store.append(spans, _exports(deliveries, spans, rows, probing.recorder))
         except Unavailable as error:
             errors |= {index: Busy(str(error)) for index in rows}
             unusable.clear()
         else:
-            stored = len(spans) - sum(map(len, refused.values()))
+            kept = np.ones(len(spans), np.bool_)
             for reason, refused_rows in refused.items():
+                kept[refused_rows] = False
                 for index, count in Counter(owners[refused_rows].tolist()).items():
                     unusable[index][reason] += count
+            stored = int(kept.sum())
+            arrived_ns = [deliveries[index].arrived_ns for index in rows]
+            probing.arrivals.note(spans, np.repeat(arrived_ns, list(rows.values())), kept)
 
     outcomes: dict[int, Outcome] = {**unusable, **errors}
     return Committed(
@@ -94,18 +103,21 @@ def _bare(error: BadInput) -> BadInput:
     return (TooLarge if isinstance(error, TooLarge) else BadInput)(str(error))
 
 
-def _hops(deliveries: Sequence[Delivery], spans: pa.Table, rows: dict[int, int]) -> list[Probe]:
-    """A timed request is a hop from its spans' host. One that mixes hosts says nothing."""
+def _exports(
+    deliveries: Sequence[Delivery], spans: pa.Table, rows: dict[int, int], recorder: Recorder
+) -> list[Probe]:
+    """A timed request is a probe of its spans' host. One that mixes hosts says nothing."""
     if not any(deliveries[index].export for index in rows):
         return []
     hosts = spans["host"].combine_chunks().dictionary_encode()
     codes, names = hosts.indices.to_numpy(), hosts.dictionary.to_pylist()
     resolutions = spans["resolution_ns"].to_numpy()
-    hops = []
+    probes = []
     end = 0
     for index, count in rows.items():
         first, end = end, end + count
-        if count and deliveries[index].export and (codes[first:end] == codes[first]).all():
-            resolution_ns = int(resolutions[first:end].max())
-            hops.append(deliveries[index].hop(names[codes[first]], resolution_ns))
-    return [hop for hop in hops if hop]
+        header, arrived_ns = deliveries[index].export, deliveries[index].export_arrived_ns
+        if count and header and (codes[first:end] == codes[first]).all():
+            host, resolution_ns = names[codes[first]], int(resolutions[first:end].max())
+            probes.append(export_probe(recorder, header, arrived_ns, host, resolution_ns))
+    return [probe for probe in probes if probe]

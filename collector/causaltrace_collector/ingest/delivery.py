@@ -10,15 +10,17 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceResponse,
 )
 
-from causaltrace_collector.analysis.evidence import Probe
 from causaltrace_collector.formats.errors import BadInput, TooLarge
 
 # Before and after decompression; the size that the OTLP specification advises.
 MAX_BODY_BYTES = 64 * 2**20
-TOO_LARGE = "the request is larger than 64 MiB; send smaller batches"
 
 # Content-Encoding, and Arrow's codec for it. Its gzip reads zlib's framing too.
 CODECS = {"": None, "identity": None, "gzip": "gzip", "deflate": "gzip", "zstd": "zstd"}
+
+
+def too_large(most_bytes: int = MAX_BODY_BYTES) -> TooLarge:
+    return TooLarge(f"the request is larger than {most_bytes / 2**20:g} MiB; send smaller batches")
 
 
 class Format(enum.Enum):
@@ -32,8 +34,10 @@ class Delivery:
     body: bytes
     format: Format
     codec: str | None = None
-    # The `causal-export` header, and our wall clock when it came.
+    # The `causal-export` header, and the steady clock when it came.
     export: str = ""
+    export_arrived_ns: int = 0
+    # The steady clock when the whole body had come. The intake sets it.
     arrived_ns: int = 0
 
     def content(self) -> bytes:
@@ -45,20 +49,8 @@ class Delivery:
         except OSError as error:
             raise BadInput(f"the body does not match its Content-Encoding: {error}") from error
         if len(content) > MAX_BODY_BYTES:
-            raise TooLarge(TOO_LARGE)
+            raise too_large()
         return content
-
-    def hop(self, host: str, resolution_ns: int) -> Probe | None:
-        """This request as a hop from `host` to the collector, if its header is well formed."""
-        times = self.export.split(";")
-        if len(times) not in (1, 3) or not all(map(_is_time, times)):
-            return None
-        sent_ns, answered_ns, received_ns = (*map(int, times), 0, 0)[:3]
-        return Probe(host, resolution_ns, sent_ns, self.arrived_ns, answered_ns, received_ns)
-
-
-def _is_time(text: str) -> bool:
-    return text.isdecimal() and len(text) <= 19 and 0 < int(text) < 2**62
 
 
 class Busy(Exception):

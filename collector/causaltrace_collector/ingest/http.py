@@ -1,7 +1,6 @@
-"""OTLP/HTTP and Zipkin's endpoint, as a plain ASGI app, to spare them the framework's cost."""
+"""OTLP/HTTP, Zipkin's endpoint and probes, in plain ASGI, to spare them the framework's cost."""
 
 import contextlib
-import time
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 
@@ -16,17 +15,18 @@ from causaltrace_collector.formats.errors import BadInput, TooLarge
 from causaltrace_collector.ingest.delivery import (
     CODECS,
     MAX_BODY_BYTES,
-    TOO_LARGE,
     Busy,
     Delivery,
     Format,
     partial_success,
+    too_large,
 )
 from causaltrace_collector.ingest.intake import Intake, retry_after_s
+from causaltrace_collector.ingest.probes import exports, round_trips
 
-TRACES, ZIPKIN = "/v1/traces", "/api/v2/spans"
+TRACES, ZIPKIN, PROBES = "/v1/traces", "/api/v2/spans", "/v1/probes"
 _OTHER_SIGNALS = {"/v1/metrics", "/v1/logs"}
-_PATHS = {TRACES, ZIPKIN, *_OTHER_SIGNALS}
+_PATHS = {TRACES, ZIPKIN, PROBES, *_OTHER_SIGNALS}
 
 Headers = dict[bytes, bytes]
 _PROTOBUF, _JSON = b"application/x-protobuf", b"application/json"
@@ -52,28 +52,30 @@ class Reply:
     def __init__(self, headers: Headers, send: Send) -> None:
         self.request_type = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
         self._type = _PROTOBUF if self.request_type == _PROTOBUF else _JSON
-        self._timed = b"causal-export" in headers
         self._send = send
 
-    async def accept(self, status: int = 200, unusable: Counter[str] | None = None) -> None:
-        await self._answer(status, partial_success(unusable) if unusable else None, ())
+    async def accept(
+        self, status: int = 200, unusable: Counter[str] | None = None, *headers: tuple[bytes, bytes]
+    ) -> None:
+        await self.answer(
+            status, self._encoded(partial_success(unusable) if unusable else None), headers
+        )
 
     async def refuse(self, status: int, cause: str, *headers: tuple[bytes, bytes]) -> None:
         code = _RPC_CODES.get(status, code_pb2.INVALID_ARGUMENT)
-        await self._answer(status, Status(code=code, message=cause), headers)
+        await self.answer(status, self._encoded(Status(code=code, message=cause)), headers)
 
-    async def _answer(
-        self, status: int, message: Message | None, extra: Sequence[tuple[bytes, bytes]]
+    async def answer(
+        self, status: int, body: bytes, extra: Sequence[tuple[bytes, bytes]] = ()
     ) -> None:
-        if self._type == _PROTOBUF:
-            body = message.SerializeToString() if message else b""
-        else:
-            body = json_format.MessageToJson(message, indent=None).encode() if message else b"{}"
         headers = [(b"content-type", self._type), (b"content-length", b"%d" % len(body)), *extra]
-        if self._timed and status == 200:
-            headers.append((b"causal-answered", b"%d" % time.time_ns()))
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
         await self._send({"type": "http.response.body", "body": body})
+
+    def _encoded(self, message: Message | None) -> bytes:
+        if self._type == _PROTOBUF:
+            return message.SerializeToString() if message else b""
+        return json_format.MessageToJson(message, indent=None).encode() if message else b"{}"
 
 
 def is_export(scope: Scope) -> bool:
@@ -88,6 +90,9 @@ async def receive_export(
     encoding = headers.get(b"content-encoding", b"").decode("latin-1").strip().lower()
     if scope["method"] != "POST":
         await reply.refuse(405, "send exports with POST", (b"allow", b"POST"))
+    elif path == PROBES:
+        with contextlib.suppress(ClientDisconnect):
+            await _probe(intake, receive, reply)
     elif path in _OTHER_SIGNALS:
         intake.tally.refused("other_signal")
         await _discard(receive)
@@ -119,25 +124,43 @@ async def _take(
     receive: Receive,
     reply: Reply,
 ) -> None:
-    arrived_ns = time.time_ns()
+    steady = intake.probing.steady
+    arrived_ns = steady.now_ns()
     export = headers.get(b"causal-export", b"").decode("latin-1")
     unusable = None
     try:
         if body := await _read(intake, headers, receive):
             unusable = await intake.submit(Delivery(body, format, codec, export, arrived_ns))
-    except Busy as refusal:
-        intake.count(refusal)
-        await reply.refuse(503, str(refusal), (b"retry-after", b"%d" % retry_after_s()))
-    except BadInput as refusal:
-        intake.count(refusal)
-        await reply.refuse(413 if isinstance(refusal, TooLarge) else 400, str(refusal))
+    except (Busy, BadInput) as refusal:
+        await _turn_away(intake, refusal, reply)
     else:
-        await reply.accept(202 if format is Format.ZIPKIN else 200, unusable)
+        timing = [(b"causal-answered", b"%d" % exports.answered_ns(steady))] if export else []
+        await reply.accept(202 if format is Format.ZIPKIN else 200, unusable, *timing)
+
+
+async def _probe(intake: Intake, receive: Receive, reply: Reply) -> None:
+    """A probe never waits behind spans, since waiting would widen its round trip."""
+    arrived_ns = intake.probing.steady.now_ns()
+    try:
+        body = await intake.read(_chunks(receive), round_trips.MAX_BODY_BYTES)
+        answer = intake.probing.round_trips.answer(body, arrived_ns)
+    except (Busy, BadInput) as refusal:
+        await _turn_away(intake, refusal, reply)
+    else:
+        await reply.answer(200, answer)
+
+
+async def _turn_away(intake: Intake, refusal: Busy | BadInput, reply: Reply) -> None:
+    intake.count(refusal)
+    if isinstance(refusal, Busy):
+        await reply.refuse(503, str(refusal), (b"retry-after", b"%d" % retry_after_s()))
+    else:
+        await reply.refuse(413 if isinstance(refusal, TooLarge) else 400, str(refusal))
 
 
 async def _read(intake: Intake, headers: Headers, receive: Receive) -> bytes:
     if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
-        raise TooLarge(TOO_LARGE)
+        raise too_large()
     try:
         intake.admit()
     except Busy:

@@ -1,7 +1,7 @@
 """The queue between the sockets and the store. It is bounded in bytes and in waiting time.
 
 Requests wait here undecoded, so that turning one away costs almost nothing. One thread commits
-all that are waiting together. Only `load` and `tally` may be used off the event loop.
+all that are waiting together. Only `load`, `tally` and `probing` may be used off the event loop.
 """
 
 import asyncio
@@ -18,7 +18,8 @@ from typing import NamedTuple
 
 from causaltrace_collector.formats.errors import BadInput, TooLarge
 from causaltrace_collector.ingest.commit import Committed, commit
-from causaltrace_collector.ingest.delivery import MAX_BODY_BYTES, TOO_LARGE, Busy, Delivery, Outcome
+from causaltrace_collector.ingest.delivery import MAX_BODY_BYTES, Busy, Delivery, Outcome, too_large
+from causaltrace_collector.ingest.probes.probing import Probing
 from causaltrace_collector.ingest.tally import Tally
 from causaltrace_collector.store.protocol import Store
 
@@ -64,6 +65,7 @@ def retry_after_s() -> int:
 class Intake:
     def __init__(self, store: Store, host_attribute: str | None, tally: Tally) -> None:
         self.tally = tally
+        self.probing = Probing(store, host_attribute)
         self._store = store
         self._host_attribute = host_attribute
         self._waiting: deque[_Waiting] = deque()
@@ -94,7 +96,7 @@ class Intake:
         ):
             raise Busy(OVERLOADED)
 
-    async def read(self, chunks: AsyncIterator[bytes]) -> bytes:
+    async def read(self, chunks: AsyncIterator[bytes], most_bytes: int = MAX_BODY_BYTES) -> bytes:
         """A body. Memory is claimed as bytes come, so that a stalled sender holds little."""
         parts, size = [], 0
         try:
@@ -103,8 +105,8 @@ class Intake:
                     parts.append(chunk)
                     size += len(chunk)
                     self._reading_bytes += len(chunk)
-                    if size > MAX_BODY_BYTES:
-                        raise TooLarge(TOO_LARGE)
+                    if size > most_bytes:
+                        raise too_large(most_bytes)
                     if self._waiting_bytes + self._reading_bytes > CEILING_BYTES:
                         raise Busy(OVERLOADED)
         except TimeoutError:
@@ -115,6 +117,7 @@ class Intake:
 
     async def submit(self, delivery: Delivery) -> Counter[str]:
         """Return the unusable spans once the rest are on disk, or raise `BadInput` or `Busy`."""
+        delivery.arrived_ns = self.probing.steady.now_ns()
         answer = asyncio.get_running_loop().create_future()
         self._waiting.append(_Waiting(delivery, time.monotonic(), answer))
         self._waiting_bytes += len(delivery.body)
@@ -156,7 +159,7 @@ class Intake:
 
     def _commit(self, group: list[Delivery]) -> Committed:
         try:
-            done = commit(group, self._store, self._host_attribute)
+            done = commit(group, self._store, self._host_attribute, self.probing)
         except Exception:
             # If one request trips a fault of ours, it must not take the others down with it.
             if len(group) > 1:

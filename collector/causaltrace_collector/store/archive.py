@@ -7,6 +7,7 @@ folded again on opening.
 
 import contextlib
 import itertools
+import math
 import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -38,6 +39,8 @@ from causaltrace_collector.store.writing import write_segment
 from causaltrace_collector.table import CORE
 
 _MERGE_AT_LEAST = 8
+# Evidence expires in about this many steps over the retention.
+_MARKS = 16
 # Appends smaller than this cost more as separate tables than it does to copy them into one.
 _FEW_BYTES = 2**18
 
@@ -177,6 +180,17 @@ class Archive:
         for run in set(old_index.files) - set(self.history.index.files):
             weakref.finalize(run, _delete, run.path)
         return True
+
+    def expire_evidence(self, uptime_ns: int, retention_ns: int) -> None:
+        """Forget evidence that is past the retention, and older than every segment."""
+        marks = self.learnt.learnt_at
+        if not marks or uptime_ns - max(marks.values()) >= retention_ns // _MARKS:
+            marks = {self.learnt.through_ns: uptime_ns} | marks
+        first_ns = min((segment.first_ns for segment in self.history.segments), default=math.inf)
+        old = [ns for ns, at in marks.items() if at < uptime_ns - retention_ns and ns < first_ns]
+        if old:
+            self._forget(max(old))
+        self.learnt = replace(self.learnt, learnt_at={ns: marks[ns] for ns in marks.keys() - old})
 
     def _forget(self, through_ns: int) -> None:
         self.learnt = replace(

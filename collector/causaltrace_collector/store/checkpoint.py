@@ -17,6 +17,7 @@ class _Saved(msgspec.Struct):
     operations: list[tuple[str, str, int]]
     uptime_ns: int
     written_at: dict[int, int]
+    learnt_at: dict[int, int] = {}
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,22 @@ class Checkpoint:
     uptime_ns: int = 0
     # The uptime at which each segment was written, by its last arrival.
     written_at: dict[int, int] = field(default_factory=dict)
+    # The uptime by which the arrivals up to some times had been folded. Probes are in no segment,
+    # so their evidence expires by these.
+    learnt_at: dict[int, int] = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
         operations = list(zip(*self.operations.to_pydict().values(), strict=True))
         evidence = self.evidence.to_bytes()
         return msgspec.msgpack.encode(
-            _Saved(self.through_ns, evidence, operations, self.uptime_ns, self.written_at)
+            _Saved(
+                self.through_ns,
+                evidence,
+                operations,
+                self.uptime_ns,
+                self.written_at,
+                self.learnt_at,
+            )
         )
 
     @classmethod
@@ -46,4 +57,5 @@ class Checkpoint:
             pa.Table.from_pylist(rows, OPERATIONS),
             saved.uptime_ns,
             saved.written_at,
+            saved.learnt_at,
         )

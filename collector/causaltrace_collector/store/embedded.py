@@ -146,6 +146,7 @@ class EmbeddedStore:
         if expired or due or self._held_bytes() >= self._segment_bytes:
             self._flush()
             archive.merge(self._segment_bytes, self._segment_ns)
+            archive.expire_evidence(self._clock.uptime_ns, self._retention_ns)
         elif (waiting := self._waiting) and now_ns - waiting[0].arrived_ns >= _FOLD_WITHIN_NS:
             self._fold()
         batch, self._unchecked = (

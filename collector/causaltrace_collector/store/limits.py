@@ -39,13 +39,13 @@ class Limits:
             admitted = ~late
         counted = admitted & (spans["host_source"].to_numpy() != HostSource.DEVICE)
         hosts = pc.unique(kept(spans.select(["host"]), counted)["host"])
-        if strangers := self._note(hosts.to_pylist(), now_ns):
+        if strangers := self.strangers(hosts.to_pylist(), now_ns):
             strange = counted & pc.is_in(spans["host"], pa.array(strangers)).to_numpy()
             refused[TOO_MANY_HOSTS] = np.flatnonzero(strange)
             admitted &= ~strange
         return kept(spans, admitted), refused
 
-    def _note(self, hosts: list[str], now_ns: int) -> list[str]:
+    def strangers(self, hosts: list[str], now_ns: int) -> list[str]:
         """Remember the hosts, and return those for which there is no room."""
         strangers = []
         with self._lock:

@@ -13,7 +13,7 @@ from contextlib import closing
 import duckdb
 import pytest
 
-from causaltrace_collector.analysis.evidence import Probe
+from causaltrace_collector.analysis.evidence import Evidence, Probe
 from causaltrace_collector.store import embedded, fold, index
 from causaltrace_collector.store.embedded import EmbeddedStore
 from causaltrace_collector.store.protocol import CannotOpen, Query, Unavailable
@@ -294,6 +294,21 @@ def test_spans_and_their_evidence_expire_by_age(data):
         assert len(files(data)) == 1
         time.run(store, DAY)
         assert (verdict(store)["hosts"], store.facets()["services"], files(data)) == ({}, {}, [])
+
+
+def test_probes_alone_leave_no_files_and_their_evidence_expires_too(data):
+    time, empty = Time(), len(Evidence.empty().to_bytes())
+    with opened(data, retention_ns=DAY, clock=time.clock()) as store:
+        now_ns = store.now_ns()
+        store.append(table([]), [Probe("web-1", 1, now_ns, now_ns, now_ns, now_ns)])
+        for _ in range(11):
+            time.run(store, DAY // 12)
+    assert (files(data), list((data / "log").iterdir())) == ([], [])
+    with opened(data, retention_ns=DAY, clock=time.clock()) as store:
+        store.maintain()
+        assert len(store.evidence().to_bytes()) > empty
+        time.run(store, DAY // 4)
+        assert len(store.evidence().to_bytes()) == empty
 
 
 @pytest.mark.parametrize("monotonic_too", [False, True])
