@@ -17,12 +17,12 @@ import pyarrow as pa
 
 from causaltrace_collector import table
 from causaltrace_collector.analysis.causality.edges import edges_of
+from causaltrace_collector.analysis.causality.shared_ids import DISTINGUISHING, in_context
 from causaltrace_collector.analysis.offsets import Fleet
 from causaltrace_collector.analysis.offsets.correction import shifts
 from causaltrace_collector.analysis.shapes import Notice
 from causaltrace_collector.formats.encode import to_protobuf
 from causaltrace_collector.ingest.target import Target, TargetDown, TargetRefuses
-from causaltrace_collector.store.local import distinct
 from causaltrace_collector.store.protocol import Store
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 Shifts = npt.NDArray[np.int64]
 
 _STATE = "forward"
-_IDENTITY = ["trace_hi", "trace_lo", "span_id"]
+_ORDER = ("arrived_ns", "trace_hi", "trace_lo", "span_id", *DISTINGUISHING)
 _WINDOW_SPANS = 20_000
 _REQUEST_SPANS = 2_000
 # Many receivers take no more than this in one request.
@@ -119,7 +119,7 @@ class Forwarder:
             parts = list(self._store.arrived_between(cursor.after_ns, until_ns))
             if parts:
                 # An order that compaction and restarts do not change.
-                order = [(name, "ascending") for name in ("arrived_ns", *_IDENTITY)]
+                order = [(name, "ascending") for name in _ORDER]
                 spans = pa.concat_tables(parts).sort_by(order)
                 arrivals = spans["arrived_ns"].to_numpy()
                 shift_ns = self._shifts(spans)
@@ -149,13 +149,8 @@ class Forwarder:
         halves = zip(spans["trace_hi"].to_pylist(), spans["trace_lo"].to_pylist(), strict=True)
         stored = self._store.traces([hi << 64 | lo for hi, lo in set(halves)], table.CORE)
         # Retention may have taken some of them just now.
-        whole = distinct(pa.concat_tables([spans.select(table.CORE.names), stored]))
-        moved = whole.select(_IDENTITY).append_column(
-            "shift_ns", pa.array(shifts(whole, edges_of(whole), self._fleet()))
-        )
-        rows = spans.select(_IDENTITY).append_column("row", pa.array(np.arange(len(spans))))
-        shift_ns: Shifts = rows.join(moved, _IDENTITY).sort_by("row")["shift_ns"].to_numpy()
-        return shift_ns
+        whole = in_context(spans.select(table.CORE.names), stored)
+        return shifts(whole, edges_of(whole), self._fleet())[: len(spans)]
 
     def _send(self, spans: pa.Table, shift_ns: Shifts) -> int:
         """Deal with some of the first spans, and say how many. Halving isolates a refused one."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from causaltrace_collector.analysis.causality import rules
+from causaltrace_collector.analysis.causality import rules, shared_ids
 from causaltrace_collector.analysis.evidence import Evidence
 from causaltrace_collector.sparse import joined, tidied, widened
 from causaltrace_collector.store import local
@@ -13,15 +13,15 @@ from causaltrace_collector.store.arrival import arrived_in
 from causaltrace_collector.store.history import History
 from causaltrace_collector.store.identity import TraceIds, first_copies, kept
 from causaltrace_collector.store.limits import MAX_TRACE_SPANS
-from causaltrace_collector.store.segments import IDS, STORED
+from causaltrace_collector.store.segments import STORED
 from causaltrace_collector.table import CORE
 
 # A batch that needs more of the earlier spans than this is folded in parts.
 MAX_CONTEXT_ROWS = 300_000
 
-_IDS = IDS.append(STORED.field("span_id"))
+_IDS = pa.schema(STORED.field(name) for name in shared_ids.READ)
 # Of earlier spans, only the edges and the flags matter.
-_CONTEXT = pa.schema(STORED.field(name) for name in (*rules.READ, "violated"))
+_CONTEXT = pa.schema(f for f in STORED if f.name in {*rules.READ, *shared_ids.READ, "violated"})
 
 
 @dataclass

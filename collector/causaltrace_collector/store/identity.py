@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from causaltrace_collector.analysis.arrays import Words, mixed
+from causaltrace_collector.analysis.arrays import Words, mixed, starts
+from causaltrace_collector.analysis.causality import shared_ids
 
 Mask = NDArray[np.bool_]
 
@@ -82,12 +83,12 @@ def linking_to(spans: pa.Table, targets: TraceIds) -> TraceIds:
 
 def first_copies(spans: pa.Table) -> Mask:
     """For each row, whether no row above it is the same span."""
-    traces, span_ids = TraceIds.of(spans), spans["span_id"].to_numpy()
     first = np.ones(len(spans), np.bool_)
-    if len(sorted_once(mixed(traces.keys, span_ids))) < len(spans):
-        order = np.lexsort([span_ids, traces.lo, traces.hi])
-        words = np.stack([span_ids, traces.lo, traces.hi])[:, order]
-        first[order[1:]] = (words[:, 1:] != words[:, :-1]).any(axis=0)
+    if len(rows := shared_ids.repeated(spans)):
+        read = spans.select([name for name in shared_ids.READ if name in spans.column_names])
+        traces, own = TraceIds.of(read := read.take(rows)), shared_ids.fingerprints(read)
+        order = np.lexsort([own, traces.lo, traces.hi])
+        first[rows[order]] = starts(own[order], traces.lo[order], traces.hi[order])
     return first
 
 

@@ -7,6 +7,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from causaltrace_collector.analysis.causality.shared_ids import arranged
 from causaltrace_collector.analysis.evidence import Evidence, Probe
 from causaltrace_collector.sparse import unpacked
 from causaltrace_collector.store import local
@@ -23,7 +24,8 @@ class MemoryStore:
     """It leaves `arrived_ns` as it is given, since a file's spans did not arrive at any time."""
 
     def __init__(self) -> None:
-        self.spans = SCHEMA.empty_table()
+        # The same rows, with their recorded ids and with an id of its own for each.
+        self.recorded = self.spans = SCHEMA.empty_table()
         self._lock = threading.Lock()
         self._exports: list[Probe] = []
         self._evidence: Evidence | None = None
@@ -33,8 +35,9 @@ class MemoryStore:
         spans = unpacked(spans)
         with self._lock:
             # The first table may have only the core columns.
-            whole = pa.concat_tables([self.spans, spans]) if len(self.spans) else spans
-            self.spans = local.distinct(whole)
+            whole = pa.concat_tables([self.recorded, spans]) if len(self.spans) else spans
+            self.recorded = local.distinct(whole)
+            self.spans = arranged(self.recorded)
             self._exports += exports
             self._evidence = None
         return {}
@@ -70,7 +73,7 @@ class MemoryStore:
         return local.select(sql, self.spans, parameters, after_ns=after_ns)
 
     def arrived_between(self, after_ns: int, until_ns: int) -> Iterator[pa.Table]:
-        if len(spans := arrived_in(self.spans, after_ns, until_ns)):
+        if len(spans := arrived_in(self.recorded, after_ns, until_ns)):
             yield spans
 
     def now_ns(self) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 import pyarrow as pa
 
 from causaltrace_collector.analysis.causality import rules
+from causaltrace_collector.analysis.causality.shared_ids import arranged
 from causaltrace_collector.sparse import joined
 from causaltrace_collector.store import local
 from causaltrace_collector.store.identity import TraceIds
@@ -79,7 +80,7 @@ def _groups(found: list[dict[str, int]]) -> Iterator[list[int]]:
 
 
 def _summaries(spans: pa.Table) -> dict[int, TraceRow]:
-    spans = local.distinct(spans).combine_chunks()
+    spans = arranged(local.distinct(spans)).combine_chunks()
     violations = {
         _trace_id(row): row["count_all"] for row in local.violated_traces(spans).to_pylist()
     }

@@ -6,6 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from causaltrace_collector.analysis.causality.shared_ids import arranged
 from causaltrace_collector.sparse import PACKED, joined, unpacked, widened
 from causaltrace_collector.store import local
 from causaltrace_collector.store.facets import LATEST_OPERATIONS, OPERATIONS, facets
@@ -30,7 +31,7 @@ class Snapshot:
     def traces(self, trace_ids: Sequence[int], schema: pa.Schema) -> pa.Table:
         held = pa.schema(PACKED.field(name) for name in schema.names)
         spans = only_traces(self._spans_of(TraceIds.from_ints(trace_ids), held), trace_ids)
-        return unpacked(local.distinct(spans))
+        return unpacked(arranged(local.distinct(spans)))
 
     def _spans_of(self, traces: TraceIds, schema: pa.Schema) -> pa.Table:
         parts = list(self.history.spans_of(traces, schema))
