@@ -146,6 +146,7 @@ class Alerter:
             try:
                 # The answer is never read: it may be endless, or quote the URL.
                 with client.stream("POST", receiver.url, json=message.body) as response:
+                    receiver.answered(response.headers.get("date", ""))
                     error = None if response.is_success else f"answered {response.status_code}"
                     settled = response.is_success or response.status_code in FINAL_STATUSES
             except (httpx.HTTPError, httpx.InvalidURL) as failure:

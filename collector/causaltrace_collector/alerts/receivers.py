@@ -1,10 +1,13 @@
 """What each kind of receiver is sent, and when."""
 
+import contextlib
 import hashlib
 import html
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
 from typing import Any, Protocol
 
 from causaltrace_collector.alerts.settings import SECOND_NS, AlertSettings
@@ -41,6 +44,9 @@ class Receiver(Protocol):
         alerts and then the firing ones, as they stand now.
         """
 
+    def answered(self, date: str) -> None:
+        """Take the `Date` header of any answer, which may be empty."""
+
     def delivered(self, message: Message, now_ns: int) -> None: ...
 
 
@@ -64,19 +70,22 @@ class _Target:
     url: str = field(repr=False)
     external_url: str
 
+    def answered(self, date: str) -> None:
+        pass
+
     def delivered(self, message: Message, now_ns: int) -> None:
         pass
 
     def link(self, alert: Alert) -> str:
         return f"{self.external_url}/#/alerts?id={alert['id']}"
 
-    def postable(self, alert: Alert) -> dict[str, Any]:
+    def postable(self, alert: Alert, shift_ns: int = 0) -> dict[str, Any]:
         """The alert as Alertmanager's API takes it. With no end, its own clock times it out."""
-        ending = {"endsAt": _rfc3339(alert["ended_ns"])} if alert["ended_ns"] else {}
+        ending = {"endsAt": _rfc3339(alert["ended_ns"], shift_ns)} if alert["ended_ns"] else {}
         return {
             "labels": alert["labels"],
             "annotations": _annotations(alert),
-            "startsAt": _rfc3339(alert["fired_ns"]),
+            "startsAt": _rfc3339(alert["fired_ns"], shift_ns),
             "generatorURL": self.link(alert),
             **ending,
         }
@@ -84,9 +93,15 @@ class _Target:
 
 @dataclass
 class Alertmanager(_Target):
-    """Is sent the whole state, on each change and at intervals."""
+    """Is sent the whole state, on each change and at intervals.
+
+    It refuses an alert that starts in its future, and goes on firing one that ends there. So it is
+    told times on its own clock, which it shows in each answer, and ours cannot stop an alert.
+    """
 
     _sent_ns: int = 0
+    # Its clock minus our monotonic clock, or a little less.
+    _its_origin_ns: int | None = None
     _held_until_ns: dict[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -117,7 +132,22 @@ class Alertmanager(_Target):
         ]
         # Labels are its only identity, so an old ending must not follow a new firing.
         latest = {_fingerprint(alert): alert for alert in (*ended, *settles, *firing)}
-        return Message([*map(self.postable, latest.values())], settles) if latest else None
+        if not latest:
+            return None
+        return Message([self._on_its_clock(alert, now_ns) for alert in latest.values()], settles)
+
+    def _on_its_clock(self, alert: Alert, now_ns: int) -> dict[str, Any]:
+        if self._its_origin_ns is not None:
+            return self.postable(alert, self._its_origin_ns + time.monotonic_ns() - now_ns)
+        # It fills in a missing start itself. An ending is soon repeated, and then on its clock.
+        posted = self.postable(alert, time.time_ns() - now_ns)
+        del posted["startsAt"]
+        return posted
+
+    def answered(self, date: str) -> None:
+        with contextlib.suppress(ValueError, OverflowError):
+            its_ns = int(parsedate_to_datetime(date).timestamp()) * SECOND_NS
+            self._its_origin_ns = its_ns - time.monotonic_ns()
 
     def delivered(self, message: Message, now_ns: int) -> None:
         self._sent_ns = now_ns
@@ -186,8 +216,9 @@ def _cited(proof: Proof) -> str:
     return f"{proof['text']} (trace {proof['trace_id']})" if proof["trace_id"] else proof["text"]
 
 
-def _rfc3339(moment_ns: Moment) -> str:
-    moment = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=int(moment_ns) // 1000)
+def _rfc3339(moment_ns: Moment, shift_ns: int = 0) -> str:
+    since_epoch = timedelta(microseconds=(int(moment_ns) + shift_ns) // 1000)
+    moment = datetime.fromtimestamp(0, UTC) + since_epoch
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from causaltrace_collector.analysis.offsets import Policy, solve
 from causaltrace_collector.analysis.report import report
-from causaltrace_collector.store.arrival import ArrivalClock
+from causaltrace_collector.store.arrival import DOUBT_NS, ArrivalClock
 from causaltrace_collector.store.memory import MemoryStore
 from causaltrace_collector.table import SCHEMA, WRITE, HostSource, Kind, attribute_term
 
@@ -135,7 +135,7 @@ class Time:
         self.wall_ns, self.monotonic_ns = START_NS, 0
 
     def clock(self):
-        return ArrivalClock(lambda: self.wall_ns, lambda: self.monotonic_ns)
+        return ArrivalClock(lambda: self.wall_ns, lambda: self.monotonic_ns, DOUBT_NS)
 
     def run(self, store, duration_ns, step_ns=30 * SECOND):
         """Let the collector run for so long, and then do its upkeep."""
