@@ -6,13 +6,9 @@ browser: it must not reach us from its own origin, nor under its own name reboun
 
 import enum
 import hashlib
-import hmac
 import ipaddress
-import time
 from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
-
-SESSION_S = 30 * 86400
 
 
 class Right(enum.Flag):
@@ -29,12 +25,8 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _digest(token: str) -> bytes:
+def digest(token: str) -> bytes:
     return hashlib.sha256(token.encode(errors="replace")).digest()
-
-
-def _signature(key: bytes, expires: str) -> str:
-    return hmac.new(key, b"session " + expires.encode(errors="replace"), "sha256").hexdigest()
 
 
 class Access:
@@ -44,30 +36,20 @@ class Access:
         # Looked up by digest, so that the time a lookup takes says nothing about a token.
         self._rights: dict[bytes, Right] = {}
         for token, right in tokens:
-            self._rights[_digest(token)] = self._rights.get(_digest(token), Right.NONE) | right
+            self._rights[digest(token)] = self._rights.get(digest(token), Right.NONE) | right
         self.needs_token = bool(self._rights)
         self._external = urlsplit(external_url or "")
 
     def of_token(self, token: str) -> Right:
-        return self._rights.get(_digest(token), Right.NONE) if self.needs_token else Right.ALL
+        return self._rights.get(digest(token), Right.NONE) if self.needs_token else Right.ALL
 
     def of_authorization(self, header: str) -> Right:
         scheme, _, token = header.partition(" ")
         return self.of_token(token.strip() if scheme.lower() == "bearer" else "")
 
-    def session(self, token: str) -> str:
-        """A cookie's value. It only reads, hides the token, and ends when that is withdrawn."""
-        expires = str(int(time.time()) + SESSION_S)
-        return f"{expires}.{_signature(_digest(token), expires)}"
-
-    def of_session(self, cookie: str) -> Right:
-        expires, _, signature = cookie.partition(".")
-        signed = signature.isascii() and any(
-            hmac.compare_digest(signature, _signature(key, expires))
-            for key, right in self._rights.items()
-            if Right.READ in right
-        )
-        return Right.READ if signed and int(expires) > time.time() else Right.NONE
+    def reading_keys(self) -> list[bytes]:
+        """The digest of each token that may read."""
+        return [key for key, right in self._rights.items() if Right.READ in right]
 
     def objection(self, method: str, headers: Mapping[bytes, bytes]) -> str | None:
         """Why this request may come from another site's page, if it may."""

@@ -22,6 +22,7 @@ from causaltrace_collector.api import (
     traces,
 )
 from causaltrace_collector.api.access import Access
+from causaltrace_collector.api.cookies import Cookies
 from causaltrace_collector.api.gate import Gate
 from causaltrace_collector.api.routing import Json, Problem
 from causaltrace_collector.api.state import Collector
@@ -44,15 +45,17 @@ _MEDIA_TYPES = {
 def create_app(collector: Collector, access: Access) -> ASGIApp:
     public = frozenset({*_PAGE, "/healthz", session.PATH})
     intake = None if collector.source.files else collector.intake
-    return Gate(_api(collector, access), access, public, intake)
+    cookies = Cookies(access, collector.store)
+    return Gate(_api(collector, access, cookies), access, cookies, public, intake)
 
 
 def schema() -> dict[str, Any]:
     """The OpenAPI schema, as served at /openapi.json."""
-    return _api(Collector(MemoryStore(), Policy(), AlertSettings()), Access()).openapi()
+    collector, access = Collector(MemoryStore(), Policy(), AlertSettings()), Access()
+    return _api(collector, access, Cookies(access, collector.store)).openapi()
 
 
-def _api(collector: Collector, access: Access) -> FastAPI:
+def _api(collector: Collector, access: Access, cookies: Cookies) -> FastAPI:
     problem: dict[str, Any] = {"model": Problem}
     app = FastAPI(
         title="causaltrace",
@@ -74,7 +77,7 @@ def _api(collector: Collector, access: Access) -> FastAPI:
         search.router,
         traces.router,
         findings.router,
-        session.router(access),
+        session.router(access, cookies),
     ):
         app.include_router(routes)
     for module in (files, alerts, metrics):

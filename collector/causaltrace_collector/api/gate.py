@@ -4,8 +4,8 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from causaltrace_collector.api.access import Access, Right
+from causaltrace_collector.api.cookies import Cookies
 from causaltrace_collector.api.routing import Json
-from causaltrace_collector.api.session import session_rights
 from causaltrace_collector.ingest.http import Headers, Reply, is_export, receive_export
 from causaltrace_collector.ingest.intake import Intake
 
@@ -27,10 +27,16 @@ class Gate:
     """`public` are the paths that need no token. With no `intake`, exports are refused."""
 
     def __init__(
-        self, app: ASGIApp, access: Access, public: frozenset[str], intake: Intake | None
+        self,
+        app: ASGIApp,
+        access: Access,
+        cookies: Cookies,
+        public: frozenset[str],
+        intake: Intake | None,
     ) -> None:
         self._app = app
         self._access = access
+        self._cookies = cookies
         self._public = public
         self._intake = intake
 
@@ -71,7 +77,7 @@ class Gate:
             await send(message)
 
         app = self._app
-        rights = self._rights(headers) | session_rights(self._access, HTTPConnection(scope))
+        rights = self._rights(headers) | await self._cookies.rights(HTTPConnection(scope))
         if objection := self._access.objection(scope["method"], headers):
             app = Json({"detail": objection}, 403)
         elif not public and Right.READ not in rights:

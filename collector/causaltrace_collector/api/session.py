@@ -4,14 +4,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import BaseModel, Field, ValidationError
-from starlette.requests import HTTPConnection
 from typing_extensions import TypedDict
 
-from causaltrace_collector.api.access import SESSION_S, Access, Right
+from causaltrace_collector.api.access import Access, Right
+from causaltrace_collector.api.cookies import SESSION_S, Cookies
 from causaltrace_collector.api.routing import Json, read_body
 
 PATH = "/api/session"
-_COOKIE = "causaltrace_session"
 # Anyone may try to sign in, so the body is capped before it is parsed.
 _MAX_BODY_BYTES = 8192
 
@@ -25,18 +24,14 @@ class Credentials(BaseModel):
     token: Annotated[str, Field(max_length=1024)]
 
 
-def session_rights(access: Access, connection: HTTPConnection) -> Right:
-    return access.of_session(connection.cookies.get(_COOKIE, ""))
-
-
-def router(access: Access) -> APIRouter:
+def router(access: Access, cookies: Cookies) -> APIRouter:
     routes = APIRouter(prefix=PATH, tags=["sign-in"])
     body = {"content": {"application/json": {"schema": Credentials.model_json_schema()}}}
 
     @routes.get("", response_model=Session)
     async def session(request: Request) -> Json:
         """Whether this collector needs a token, and whether this browser has signed in."""
-        signed_in = bool(session_rights(access, request))
+        signed_in = bool(await cookies.rights(request))
         return Json(Session(required=access.needs_token, signed_in=signed_in))
 
     @routes.post("", status_code=204, openapi_extra={"requestBody": body | {"required": True}})
@@ -53,9 +48,10 @@ def router(access: Access) -> APIRouter:
         if access.needs_token:
             # Behind a proxy that ends TLS, only the page's origin shows that there is any.
             secure = request.headers.get("origin", request.url.scheme).startswith("https")
+            cookie = await cookies.issue(token)
             response.set_cookie(
-                _COOKIE,
-                access.session(token),
+                cookies.name,
+                cookie,
                 SESSION_S,
                 secure=secure,
                 httponly=True,
@@ -64,9 +60,10 @@ def router(access: Access) -> APIRouter:
         return response
 
     @routes.delete("", status_code=204)
-    async def sign_out() -> Response:
+    async def sign_out(request: Request) -> Response:
+        await cookies.sign_out(request)
         response = Response(status_code=204)
-        response.delete_cookie(_COOKIE)
+        response.delete_cookie(cookies.name)
         return response
 
     return routes

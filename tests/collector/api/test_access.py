@@ -6,8 +6,6 @@ import httpx
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceServiceStub
 
-from causaltrace_collector.api import access
-from causaltrace_collector.api.access import Access, Right
 from tests.collector.served import PROTOBUF, call, collector, command, protobuf, request
 from tests.programs import free_port, program
 
@@ -144,18 +142,21 @@ def test_signing_in_lets_a_browser_read_and_never_write(guarded):
         foreign = {"origin": "http://127.0.0.1:1"}
         assert browser.get("/api/report", headers=foreign).status_code == 403
         browser.delete("/api/session")
-        assert browser.get("/api/report").status_code == 401
+        assert not browser.cookies
+        copy = {"cookie": cookie.partition(";")[0]}
+        assert browser.get("/api/report", headers=copy).status_code == 401
 
 
-def test_a_session_ends_with_its_time_or_its_token(monkeypatch):
-    current = Access([(READ, Right.READ)])
-    cookie = current.session(READ)
-    assert current.of_session(cookie) == Right.READ
-    assert Access([(ALL, Right.ALL)]).of_session(cookie) == Right.NONE
-    for forged in ("9" + cookie, "", ".", "é.é", cookie[:-1]):
-        assert current.of_session(forged) == Right.NONE
-    monkeypatch.setattr(access, "SESSION_S", -1)
-    assert current.of_session(current.session(READ)) == Right.NONE
+def test_one_browser_stays_signed_in_to_two_collectors_on_one_host(guarded, tmp_path):
+    with (
+        collector(tmp_path, env={"CAUSALTRACE_TOKEN": "the-other-collectors"}) as other,
+        httpx.Client(timeout=60, trust_env=False) as browser,
+    ):
+        browser.post(f"{guarded.url}/api/session", json={"token": ALL})
+        browser.post(f"{other.url}/api/session", json={"token": "the-other-collectors"})
+        assert browser.get(f"{other.url}/api/report").status_code == 200
+        browser.delete(f"{other.url}/api/session")
+        assert browser.get(f"{guarded.url}/api/report").status_code == 200
 
 
 def test_commands_send_the_token_from_the_environment(guarded, monkeypatch):
