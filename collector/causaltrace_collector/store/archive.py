@@ -5,12 +5,14 @@ them, and a merged segment before its parts are deleted; whatever a checkpoint d
 folded again on opening.
 """
 
+import bisect
 import contextlib
 import itertools
 import math
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pyarrow as pa
@@ -48,8 +50,9 @@ _FEW_BYTES = 2**18
 class Archive:
     """One thread at a time may change it. Others may read `history` and `learnt` meanwhile."""
 
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+    def __init__(self, folder: Folder, expired_ns: int | None) -> None:
+        """`expired_ns` is the arrival time up to which segments have expired, if that is known."""
+        self._folder, self._expired_ns = folder, expired_ns
         self._checkpoint = folder.path / "checkpoint"
         try:
             self._open()
@@ -63,11 +66,40 @@ class Archive:
         self.learnt = Checkpoint.from_bytes(saved) if saved else Checkpoint()
         # Exports in the log are new unless the saved checkpoint counted them.
         self._exports_through_ns = self.learnt.through_ns
+        if saved:
+            self._name_missing_segments()
+        elif self._expired_ns is not None and self.history.segments:
+            self._folder.note_loss(
+                self._checkpoint.name,
+                "The checkpoint is lost, and with it all that probes had shown. "
+                "The evidence of the spans is rebuilt.",
+            )
         self._catch_up()
         self._checkpoint_bytes = len(saved or b"")
         if not saved:
             with contextlib.suppress(OSError):
                 self._save()
+
+    def _name_missing_segments(self) -> None:
+        segments = self.history.segments
+        firsts = [segment.first_ns for segment in segments]
+        expired_ns = min(firsts, default=math.inf) if self._expired_ns is None else self._expired_ns
+
+        def is_missing(last_ns: int) -> bool:
+            # It may have been merged into a longer one since.
+            place = bisect.bisect_right(firsts, last_ns)
+            return last_ns > expired_ns and not (place and last_ns <= segments[place - 1].last_ns)
+
+        for last_ns in filter(is_missing, self.learnt.written_at):
+            self._note_lost(last_ns, self.learnt.span_counts.get(last_ns))
+
+    def _note_lost(self, last_ns: int, spans: int | None) -> None:
+        until = datetime.fromtimestamp(last_ns / 1e9, UTC)
+        self._folder.note_loss(
+            f"{last_ns:020}",
+            f"{'Some' if spans is None else f'{spans:,}'} acknowledged spans are lost, because the "
+            f"segment that ended at {until:%Y-%m-%d %H:%M:%S} UTC was damaged or deleted.",
+        )
 
     def _catch_up(self) -> None:
         # These had expired, but were still being read when the collector died.
@@ -138,7 +170,8 @@ class Archive:
         self._save()
 
     def _save(self) -> None:
-        data = self.learnt.to_bytes()
+        counts = {segment.last_ns: segment.spans for segment in self.history.segments}
+        data = replace(self.learnt, span_counts=counts).to_bytes()
         self._folder.write_checked(self._checkpoint, data)
         self._checkpoint_bytes = len(data)
 
@@ -161,8 +194,13 @@ class Archive:
                 self._delete_once_unread(parts)
                 return
 
-    def expire(self, written_before_ns: int, most_bytes: int) -> bool:
-        """Delete the oldest segments, by uptime and to fit a size. Returns whether any went."""
+    def expire(
+        self, written_before_ns: int, most_bytes: int, announce: Callable[[int], None]
+    ) -> bool:
+        """Delete the oldest segments, by uptime and to fit a size. Returns whether any went.
+
+        `announce` is first told the arrival time up to which they go.
+        """
         segments, size, count = self.history.segments, self.size, 0
         # The checkpoint can outgrow a tiny limit by itself, and must not push every span out.
         most_bytes = max(most_bytes, self._checkpoint_bytes + most_bytes // 2)
@@ -174,6 +212,7 @@ class Archive:
         if not count:
             return False
         last_ns, old_index = segments[count - 1].last_ns, self.history.index
+        announce(last_ns)
         self._keep(segments[count:], old_index.since(last_ns + 1))
         self._forget(last_ns)
         self._delete_once_unread(segments[:count])
@@ -210,6 +249,7 @@ class Archive:
         for segment in damaged:
             self._keep([one for one in self.history.segments if one is not segment])
             self._folder.set_aside(segment.path)
+            self._note_lost(segment.last_ns, segment.spans)
         return bool(damaged)
 
     def mend_index(self) -> bool:

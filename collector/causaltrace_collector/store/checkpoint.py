@@ -18,6 +18,7 @@ class _Saved(msgspec.Struct):
     uptime_ns: int
     written_at: dict[int, int]
     learnt_at: dict[int, int] = {}
+    span_counts: dict[int, int] = {}
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Checkpoint:
     # The uptime by which the arrivals up to some times had been folded. Probes are in no segment,
     # so their evidence expires by these.
     learnt_at: dict[int, int] = field(default_factory=dict)
+    # The number of spans in each segment when this was saved, by its last arrival.
+    span_counts: dict[int, int] = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
         operations = list(zip(*self.operations.to_pydict().values(), strict=True))
@@ -44,6 +47,7 @@ class Checkpoint:
                 self.uptime_ns,
                 self.written_at,
                 self.learnt_at,
+                self.span_counts,
             )
         )
 
@@ -58,4 +62,5 @@ class Checkpoint:
             saved.uptime_ns,
             saved.written_at,
             saved.learnt_at,
+            saved.span_counts,
         )

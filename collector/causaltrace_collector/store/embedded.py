@@ -7,6 +7,7 @@ when enough have gathered they become a segment and their log is deleted.
 import contextlib
 import errno
 import logging
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -19,7 +20,7 @@ import pyarrow as pa
 from causaltrace_collector.analysis.evidence import Evidence, Probe
 from causaltrace_collector.sparse import PACKED, joined, unpacked
 from causaltrace_collector.store.archive import Archive
-from causaltrace_collector.store.arrival import ArrivalClock, arrived_in
+from causaltrace_collector.store.arrival import DOUBT_NS, ArrivalClock, arrived_in
 from causaltrace_collector.store.folder import Folder
 from causaltrace_collector.store.limits import Limits
 from causaltrace_collector.store.log import Log, Record
@@ -36,6 +37,7 @@ from causaltrace_collector.store.protocol import (
     Refused,
     Unavailable,
 )
+from causaltrace_collector.store.receipts import Receipts
 from causaltrace_collector.store.segments import READ_ERRORS
 from causaltrace_collector.store.snapshot import Snapshot
 from causaltrace_collector.table import SCHEMA
@@ -62,7 +64,7 @@ class EmbeddedStore:
         # Spans expire a segment at a time, so a segment must be a small part of either limit.
         self._segment_bytes = min(SEGMENT_BYTES, max_bytes // 4)
         self._segment_ns = retention_ns // 16
-        self._clock = clock or ArrivalClock()
+        self._clock = clock or ArrivalClock(doubt_ns=DOUBT_NS)
         self._limits = Limits()
         # In the order in which they are taken: for the archive, for the log, for the two fields.
         self._working, self._writing = threading.RLock(), threading.Lock()
@@ -72,9 +74,10 @@ class EmbeddedStore:
         self._trouble: str | None = None
         self._closed = False
         self._folder = Folder(Path(folder))
-        self._log = Log(self._folder)
         try:
-            self._archive = Archive(self._folder)
+            self._receipts = Receipts(self._folder)
+            self._log = Log(self._folder, self._receipts)
+            self._archive = Archive(self._folder, self._receipts.expired_ns)
             self._recover()
         except OSError as error:
             self._folder.release()
@@ -85,10 +88,16 @@ class EmbeddedStore:
         learnt = self._archive.learnt
         self._clock.resume(learnt.through_ns, learnt.uptime_ns)
         self._flushed_at = self._clock.uptime_ns
-        for path in self._log.files():
-            for record in self._log.replay(path):
-                self._clock.resume(record.arrived_ns)
-                self._wait(self._archive.unsaved(record))
+        for record in self._log.recover(learnt.through_ns):
+            self._clock.resume(record.arrived_ns)
+            self._wait(self._archive.unsaved(record))
+        segments = self._archive.history.segments
+        self._note_expiry(segments[0].first_ns - 1 if segments else learnt.through_ns)
+
+    def _note_expiry(self, through_ns: int) -> None:
+        with self._writing:
+            self._receipts.expired_ns = through_ns
+            self._receipts.write(sync=True)
 
     def append(self, spans: pa.Table, exports: Sequence[Probe] = ()) -> Refused:
         spans, refused = self._limits.admit(spans, self.now_ns())
@@ -129,8 +138,8 @@ class EmbeddedStore:
             self._fold()
             self._archive.flush(self._clock.uptime_ns)
             self._flushed_at = self._clock.uptime_ns
-            for path in spent:
-                path.unlink()
+            with self._writing:
+                self._log.delete(spent)
 
     def maintain(self) -> None:
         with self._working, contextlib.suppress(Unavailable):
@@ -141,7 +150,9 @@ class EmbeddedStore:
         archive, now_ns = self._archive, self.now_ns()
         # First, since it frees room for the rest.
         room = self._max_bytes - self._segment_bytes
-        expired = archive.expire(self._clock.uptime_ns - self._retention_ns, room)
+        expired = archive.expire(
+            self._clock.uptime_ns - self._retention_ns, room, self._note_expiry
+        )
         due = self._clock.uptime_ns - self._flushed_at >= min(_FLUSH_EVERY_NS, self._segment_ns)
         if expired or due or self._held_bytes() >= self._segment_bytes:
             self._flush()
@@ -149,12 +160,18 @@ class EmbeddedStore:
             archive.expire_evidence(self._clock.uptime_ns, self._retention_ns)
         elif (waiting := self._waiting) and now_ns - waiting[0].arrived_ns >= _FOLD_WITHIN_NS:
             self._fold()
+        if not self._unchecked:
+            self._unchecked = self._missing()
         batch, self._unchecked = (
             self._unchecked[:_CHECKED_PER_TICK],
             self._unchecked[_CHECKED_PER_TICK:],
         )
         if batch:
             archive.set_aside_damaged(s for s in archive.history.segments if s.path in batch)
+
+    def _missing(self) -> list[Path]:
+        present = set(os.listdir(self._folder.spans))
+        return [s.path for s in self._archive.history.segments if s.path.name not in present]
 
     @contextlib.contextmanager
     def _disk(self) -> Iterator[None]:

@@ -18,6 +18,7 @@ from causaltrace_collector.store.protocol import CannotOpen
 FORMAT = 1
 MARKER = "causaltrace.json"
 _CHECKSUM_BYTES = 4
+_LOSS = ".lost"
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +53,8 @@ class Folder:
             self.path / name for name in ("log", "spans", "index", "state", "damaged", "partial")
         ]
         self._marker = self.path / MARKER
+        # Those for which the disk had no room.
+        self._unwritten_losses: list[str] = []
         self._lock = filelock.FileLock(self.path / "lock", thread_local=False)
         try:
             self._check_format(parts)
@@ -67,7 +70,9 @@ class Folder:
             for leftover in self._partial.iterdir():
                 leftover.unlink()
             sync_folder(self.path)
-            sync_folder(self.path.parent)
+            # A parent that we may not list is someone else's, who has made this folder in it.
+            with contextlib.suppress(PermissionError):
+                sync_folder(self.path.parent)
         except filelock.Timeout:
             raise CannotOpen(
                 f"another collector is using {self.path}; stop it, or choose another --data folder"
@@ -134,16 +139,31 @@ class Folder:
         return [unquote(path.stem) for path in self.state.glob("*.bin")]
 
     def set_aside(self, path: Path, keep: bool = False) -> None:
-        logger.error("%s is damaged, and is set aside in %s", path, self._damaged)
         with contextlib.suppress(FileNotFoundError):
             (shutil.copyfile if keep else os.replace)(path, self._damaged / path.name)
+            logger.error("%s is damaged, and is set aside in %s", path, self._damaged)
+
+    def note_loss(self, name: str, text: str) -> None:
+        """Keep a sentence among the problems until the operator deletes it."""
+        logger.error("%s", text)
+        try:
+            self.write(self._damaged / f"{name}{_LOSS}", text.encode())
+        except OSError:
+            self._unwritten_losses.append(text)
 
     def problems(self) -> list[str]:
-        return [
-            f"{path.name} was damaged and is set aside in {self._damaged}. "
-            "Delete it there to clear this notice."
-            for path in sorted(self._damaged.glob("*"))
-        ]
+        damaged, losses = [], [*self._unwritten_losses]
+        for path in sorted(self._damaged.glob("*")):
+            if path.suffix != _LOSS:
+                damaged.append(
+                    f"{path.name} was damaged and is set aside in {self._damaged}. "
+                    "Delete it there to clear this notice."
+                )
+                continue
+            with contextlib.suppress(OSError):
+                text = path.read_text(encoding="utf-8", errors="replace")
+                losses.append(f"{text} Delete {path} to clear this notice.")
+        return damaged + losses
 
     def release(self) -> None:
         self._lock.release()

@@ -22,6 +22,7 @@ from causaltrace_collector.analysis.evidence import Probe
 from causaltrace_collector.sparse import PACKED, packed, widened
 from causaltrace_collector.store.arrival import arrived_at
 from causaltrace_collector.store.folder import Folder, sync_file, sync_folder
+from causaltrace_collector.store.receipts import Logged, Receipts
 
 _MAGIC = b"CTLOG\x00\r\n"
 # The magic, the arrival time, the two lengths and the body's checksum; then a checksum of those.
@@ -45,8 +46,8 @@ class Record:
 class Log:
     """The caller does the locking."""
 
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+    def __init__(self, folder: Folder, receipts: Receipts) -> None:
+        self._folder, self._receipts = folder, receipts
         self._file: io.FileIO | None = None
 
     def write(self, arrived_ns: int, spans: pa.Table, exports: Sequence[Probe]) -> Record:
@@ -56,10 +57,13 @@ class Log:
         much more than itself, such as all that the decoder made.
         """
         stream = _stream(packed(arrived_at(spans, arrived_ns)))
-        self._append(arrived_ns, msgspec.json.encode(list(exports)), memoryview(stream))
+        path = self._append(arrived_ns, msgspec.json.encode(list(exports)), memoryview(stream))
+        self._receipts.note_logged(path.name, arrived_ns, len(spans))
+        self._receipts.write()
         return Record(arrived_ns, _spans(stream), exports)
 
-    def _append(self, arrived_ns: int, exports: bytes, stream: memoryview) -> None:
+    def _append(self, arrived_ns: int, exports: bytes, stream: memoryview) -> Path:
+        """Return the file that the record is in."""
         checksum = zlib.crc32(stream, zlib.crc32(exports))
         header = _HEADER.pack(_MAGIC, arrived_ns, len(exports), len(stream), checksum)
         parts = memoryview(header + zlib.crc32(header).to_bytes(4) + exports), stream
@@ -81,6 +85,7 @@ class Log:
             if new:
                 path.unlink()
             raise
+        return Path(file.name)
 
     def seal(self) -> None:
         """The next record starts a new file."""
@@ -91,7 +96,29 @@ class Log:
     def files(self) -> list[Path]:
         return sorted(self._folder.log.glob("*.log"))
 
-    def replay(self, path: Path) -> Iterator[Record]:
+    def delete(self, paths: Sequence[Path]) -> None:
+        """Delete sealed files, all of whose records the checkpoint covers."""
+        for path in paths:
+            path.unlink(missing_ok=True)
+            self._receipts.logs.pop(path.name, None)
+
+    def recover(self, stored_ns: int) -> Iterator[Record]:
+        """Every sound record. Names what was acknowledged after `stored_ns` and is not there."""
+        promised, self._receipts.logs = self._receipts.logs, {}
+        for path in self.files():
+            for record in self._replay(path):
+                self._receipts.note_logged(path.name, record.arrived_ns, len(record.spans))
+                yield record
+        for name, logged in promised.items():
+            lost = logged.spans - self._receipts.logs.get(name, Logged()).spans
+            if lost > 0 and logged.last_ns > stored_ns:
+                self._folder.note_loss(
+                    name,
+                    f"Up to {lost:,} acknowledged spans are lost, because the log file {name} "
+                    "was cut short, damaged or deleted.",
+                )
+
+    def _replay(self, path: Path) -> Iterator[Record]:
         """The file's sound records. If others are damaged, a copy of the file is set aside."""
         if not path.stat().st_size:
             return
@@ -106,7 +133,7 @@ class Log:
                 _, arrived_ns, exports_bytes, spans_bytes, checksum = _HEADER.unpack(header)
                 place = start + exports_bytes + spans_bytes
                 if place > len(data):
-                    break  # torn by a crash, and so never acknowledged
+                    break  # torn by a crash, unless the receipts say otherwise
                 exports = data[start : start + exports_bytes]
                 stream = data[start + exports_bytes : place]
                 if zlib.crc32(stream, zlib.crc32(exports)) != checksum:

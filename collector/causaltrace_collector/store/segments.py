@@ -57,6 +57,7 @@ class Segment:
     first_ns: int
     last_ns: int
     size: int
+    spans: int
     note: Note
 
     @classmethod
@@ -71,7 +72,8 @@ class Segment:
             if not _sound(path):
                 raise Damaged from None
             raise
-        return cls(path, int(name[1]), int(name[2]), path.stat().st_size + note.terms_bytes, note)
+        size = path.stat().st_size + note.terms_bytes
+        return cls(path, int(name[1]), int(name[2]), size, footer.num_rows, note)
 
     def sound(self) -> bool:
         return _sound(self.path)

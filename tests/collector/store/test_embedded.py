@@ -5,10 +5,13 @@ import itertools
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import closing
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -16,6 +19,7 @@ import pytest
 from causaltrace_collector.analysis.evidence import Evidence, Probe
 from causaltrace_collector.store import embedded, fold, index
 from causaltrace_collector.store.embedded import EmbeddedStore
+from causaltrace_collector.store.folder import Folder
 from causaltrace_collector.store.protocol import CannotOpen, Query, Unavailable
 from tests.collector.store.spans import (
     DAY,
@@ -71,6 +75,11 @@ def damage(path, at=0.5):
     path.write_bytes(content)
 
 
+def losses(store):
+    problems = " ".join(store.health()["problems"])
+    return [int(count) for count in re.findall(r"(\d+) acknowledged spans are lost", problems)]
+
+
 def holds_exactly(store, rows):
     assert everything(store) == rows_of(table(rows))
     assert verdict(store) == verdict(in_memory(rows))
@@ -121,6 +130,7 @@ def test_a_crash_at_any_step_of_writing_and_merging_loses_nothing(data, monkeypa
         with opened(copy, clock=time.clock()) as store:
             assert everything(store) == rows_of(table(rows))
             assert (len(store.evidence().witnesses), verdict(store)) == (witnesses, expected)
+            assert store.health()["problems"] == []
 
 
 def test_append_returns_only_after_a_sync(data, monkeypatch):
@@ -151,9 +161,10 @@ def test_spans_that_come_hours_late_still_join_their_traces(data):
 def test_a_torn_last_record_is_no_damage(data, kept_bytes):
     with opened(data) as store:
         store.append(table(ROWS[:50]))
-        whole = files(data, "log")[0].stat().st_size
+        whole, receipts = files(data, "log")[0].stat().st_size, (data / "receipts").read_bytes()
         store.append(table(ROWS[50:]))
         copy = crashed(data)
+    (copy / "receipts").write_bytes(receipts)
     os.truncate(files(copy, "log")[0], whole + kept_bytes)
     with opened(copy) as store:
         assert holds_exactly(store, ROWS[:50])
@@ -170,6 +181,53 @@ def test_a_damaged_log_is_named_and_its_sound_records_are_kept(data, at):
     with opened(copy) as store:
         assert holds_exactly(store, ROWS[100:])
         assert log.name in store.health()["problems"][0]
+        assert losses(store) == [100]
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 30, None])
+def test_a_log_that_was_cut_short_or_deleted_is_named_with_its_size(data, kept_bytes):
+    with opened(data) as store:
+        store.append(table(ROWS[:50]))
+        whole = files(data, "log")[0].stat().st_size
+        store.append(table(ROWS[50:80]))
+        copy = crashed(data)
+    [log] = files(copy, "log")
+    log.unlink() if kept_bytes is None else os.truncate(log, whole + kept_bytes)
+    for _ in range(2):
+        with opened(copy) as store:
+            assert losses(store) == [80 if kept_bytes is None else 30]
+    files(copy, "damaged")[0].unlink()
+    with opened(copy) as store:
+        assert store.health()["problems"] == []
+
+
+@pytest.mark.parametrize("running", [False, True])
+@pytest.mark.parametrize("victims", [[0], [1], [2], [0, 1, 2]])
+def test_a_deleted_segment_is_named_with_its_size(data, victims, running):
+    def delete():
+        for victim in victims:
+            segments[victim].unlink()
+
+    fill(data, [table(ROWS[:10]), table(ROWS[10:30]), table(ROWS[30:60])])
+    segments, sizes = files(data), [(10, 20, 30)[victim] for victim in victims]
+    if running:
+        with opened(data) as store:
+            store.maintain()
+            delete()
+            store.maintain()
+            assert losses(store) == sizes
+    else:
+        delete()
+    with opened(data) as store:
+        assert (losses(store), len(everything(store))) == (sizes, 60 - sum(sizes))
+
+
+def test_a_deleted_checkpoint_is_named(data):
+    fill(data, [table(ROWS)])
+    (data / "checkpoint").unlink()
+    with opened(data) as store:
+        assert holds_exactly(store, ROWS)
+        assert "checkpoint is lost" in store.health()["problems"][0]
 
 
 FINDERS = {
@@ -189,7 +247,8 @@ def test_a_damaged_segment_is_set_aside_and_named_and_the_rest_serves(data, find
         FINDERS[finder](store)
         assert segment.name in store.health()["problems"][0]
         assert everything(store) == rows_of(table(ROWS[1::3]))
-    assert [path.name for path in files(data, "damaged")] == [segment.name]
+        assert losses(store) == [len(ROWS[::3])]
+    assert (data / "damaged" / segment.name).exists()
 
 
 @pytest.mark.parametrize("victim", ["checkpoint", "index/*.index"])
@@ -259,6 +318,24 @@ def test_a_second_store_on_the_folder_is_refused(data):
     with opened(data), pytest.raises(CannotOpen, match="another collector"):
         EmbeddedStore(data)
     EmbeddedStore(data).close()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+def test_a_folder_whose_parent_cannot_be_listed_is_used():
+    user = os.geteuid()
+    with tempfile.TemporaryDirectory() as parent:
+        (data := Path(parent) / "data").mkdir()
+        data.chmod(0o777)
+        data.parent.chmod(0o111)
+        os.seteuid(user or 65534)  # root may list anything
+        try:
+            with pytest.raises(PermissionError):
+                os.listdir(parent)
+            Folder(data).release()
+        finally:
+            os.seteuid(user)
+            data.parent.chmod(0o700)
+        assert (data / "causaltrace.json").exists()
 
 
 def test_a_newer_format_is_refused_and_left_alone(data):
@@ -335,6 +412,18 @@ def test_a_leap_of_the_collectors_clock_deletes_nothing_early(data, monotonic_to
         assert everything(store) == []
 
 
+@pytest.mark.parametrize(("lasts_ns", "followed"), [(3 * SECOND, False), (30 * MINUTE, True)])
+def test_the_stores_time_follows_a_leap_ahead_only_if_it_lasts(data, lasts_ns, followed):
+    time = Time()
+    with opened(data, clock=time.clock()) as store:
+        time.wall_ns += 60 * MINUTE
+        time.run(store, lasts_ns, SECOND)
+        store.append(table(ROWS))
+        time.wall_ns -= 60 * MINUTE * (not followed)
+    with opened(data, clock=time.clock()) as store:
+        assert abs(store.now_ns() - time.wall_ns) < SECOND
+
+
 def test_the_oldest_spans_go_to_keep_the_size(data):
     batches = [traffic(seed, traces=100) for seed in range(12)]
     with opened(data, max_bytes=300_000) as store:
@@ -377,6 +466,7 @@ def test_a_crash_at_any_step_of_expiring_leaves_the_newest_spans(data, monkeypat
     for copy in copies:
         with opened(copy, clock=time.clock()) as store:
             found.append(everything(store))
+            assert store.health()["problems"] == []
     newest = [rows_of(table(itertools.chain(*batches[start:]))) for start in range(4)]
     assert [rows for rows, _ in itertools.groupby(found)] == newest
 
@@ -399,6 +489,7 @@ def test_a_backup_restores_though_segments_were_written_meanwhile(data, tmp_path
         shutil.copy(data / "causaltrace.json", backup)
     with opened(backup, clock=time.clock()) as restored:
         assert holds_exactly(restored, saved)
+        assert restored.health()["problems"] == []
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the command is for a POSIX shell")
