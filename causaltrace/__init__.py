@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from causaltrace.adapters.setup import instrument
     from causaltrace.tracing.marks import mark, mark_write, now
     from causaltrace.tracing.messages import receive_messages, send_message
+    from causaltrace.tracing.other_clocks import measure_clock
     from causaltrace.tracing.tracer import flush, set_physical_clock
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "instrument_client",
     "mark",
     "mark_write",
+    "measure_clock",
     "now",
     "receive_messages",
     "send_message",
@@ -51,6 +53,7 @@ _MODULES = {
     "instrument_client": "adapters.httpx",
     "mark": "tracing.marks",
     "mark_write": "tracing.marks",
+    "measure_clock": "tracing.other_clocks",
     "now": "tracing.marks",
     "receive_messages": "tracing.messages",
     "send_message": "tracing.messages",

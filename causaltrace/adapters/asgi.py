@@ -28,6 +28,7 @@ class CausalMiddleware:
         self.app = app
         self._tracer = tracer.current()
         self._tracer.serves_http = True
+        self._tracer.recorder()  # which starts the probes
         self.inside_instrumentation = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -104,7 +105,7 @@ class CausalMiddleware:
 async def _send_lifespan(send: Send, message: Message) -> None:
     # A server that was told to stop may leave by that signal, without running atexit.
     if message["type"] in _LIFESPAN_ENDS:
-        tracer.flush()
+        tracer.current().leave()
     await send(message)
 
 

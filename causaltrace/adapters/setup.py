@@ -1,5 +1,6 @@
 """Instrumenting an app, or a whole process, in one call."""
 
+import contextlib
 import importlib
 import importlib.util
 import sys
@@ -27,9 +28,9 @@ def instrument(app: App, *, tracer_provider: TracerProvider | None = None) -> Ap
         return app
     if tracer_provider is not None:
         process.use_provider(tracer_provider)
-    process.recorder()  # takes up a provider that is already set
     process.serves_http = True
     process.run.app_module = sys._getframe(1).f_globals.get("__name__", "__main__")
+    process.recorder()  # takes up a provider that is already set, and starts the probes
     httpx.instrument_every_client()
     if placement.is_starlette(app):
         placement.in_place(app, CausalMiddleware)
@@ -42,6 +43,8 @@ def instrument_process() -> None:
 
     Settings are read on first use, since a server may yet load them from a file.
     """
+    with contextlib.suppress(ValueError):  # a bad setting is reported on first use
+        tracer.probe_until_first_use()
     httpx.instrument_every_client()
     if importlib.util.find_spec("starlette"):
         starlette = importlib.import_module("starlette.applications").Starlette

@@ -5,7 +5,6 @@ from urllib.parse import urlsplit
 
 from opentelemetry.util.re import parse_env_headers
 
-from causaltrace.tracing import log
 from causaltrace.tracing.settings import setting
 
 _DEFAULT_ENDPOINT = "http://localhost:4318"
@@ -28,6 +27,8 @@ class Destination:
     authority_file: str | None = None
     certificate_file: str | None = None
     key_file: str | None = None
+    is_collector: bool = False  # said to be ours, and not just any receiver
+    is_named: bool = True  # by the user, and not by default
 
     def __str__(self) -> str:
         """Without the credentials that a URL may hold."""
@@ -54,20 +55,23 @@ def _token() -> dict[str, str]:
     return {"authorization": f"Bearer {token}"} if token else {}
 
 
+def collector_at(url: str) -> Destination:
+    """It never gets the OTLP headers, which hold another backend's keys."""
+    authority_file = setting(str, None, "CAUSALTRACE_CA_FILE")
+    return Destination(_traces_url(url), _token(), authority_file=authority_file, is_collector=True)
+
+
 def added_destination() -> Destination | None:
-    """`CAUSALTRACE_ENDPOINT`. It never gets the OTLP headers, which hold another backend's keys."""
-    if url := setting(_traces_url, "", "CAUSALTRACE_ENDPOINT"):
-        return Destination(url, _token(), authority_file=setting(str, None, "CAUSALTRACE_CA_FILE"))
-    return None
+    return setting(collector_at, None, "CAUSALTRACE_ENDPOINT")
+
+
+def uses_grpc() -> bool:
+    return setting(str.lower, "", *_otlp_names("PROTOCOL")) == "grpc"
 
 
 def standard_destination(added: Destination | None) -> Destination | None:
     """What the `OTEL_EXPORTER_OTLP_*` variables name; localhost when nothing else is named."""
-    if setting(str.lower, "", "OTEL_TRACES_EXPORTER") == "none":
-        return None
-    if setting(str.lower, "", *_otlp_names("PROTOCOL")) == "grpc":
-        if added is None:
-            log.warn("Spans leave over OTLP/HTTP, not gRPC: set CAUSALTRACE_ENDPOINT")
+    if setting(str.lower, "", "OTEL_TRACES_EXPORTER") == "none" or uses_grpc():
         return None
     for_traces, for_all = _otlp_names("ENDPOINT")
     url = setting(_url, "", for_traces) or setting(_traces_url, "", for_all)
@@ -82,4 +86,5 @@ def standard_destination(added: Destination | None) -> Destination | None:
         authority_file=setting(str, None, *_otlp_names("CERTIFICATE")),
         certificate_file=setting(str, None, *_otlp_names("CLIENT_CERTIFICATE")),
         key_file=setting(str, None, *_otlp_names("CLIENT_KEY")),
+        is_named=bool(url),
     )

@@ -10,9 +10,8 @@ from causaltrace.clocks.process import stamp_of
 from causaltrace.clocks.stamp import Stamp
 from causaltrace.tracing import events, log, tracer
 from causaltrace.tracing.light_span import PlainSpan
+from causaltrace.tracing.times import nanoseconds
 from causaltrace.tracing.traits import Traits
-
-_EPOCH = datetime.datetime.fromtimestamp(0, datetime.UTC)
 
 
 def now() -> Stamp:
@@ -33,20 +32,8 @@ def mark_write(key: str, at: int | float | datetime.datetime | None = None) -> S
     """
     attributes: dict[str, Any] = {"causal.write.key": str(key)}
     if at is not None:
-        attributes["causal.write.at"] = _nanoseconds(at)
+        attributes["causal.write.at"] = nanoseconds(at)
     return _mark("write", attributes)
-
-
-def _nanoseconds(at: int | float | datetime.datetime) -> int:
-    if isinstance(at, datetime.datetime):
-        # A store compares naive times as they are written, which reading them as UTC preserves.
-        aware = at if at.tzinfo else at.replace(tzinfo=datetime.UTC)
-        return (aware - _EPOCH) // datetime.timedelta(microseconds=1) * 1000
-    if isinstance(at, float):
-        return round(at * 1e9)
-    if isinstance(at, int):
-        return at
-    raise TypeError(f"at must be nanoseconds, float seconds or a datetime, not {type(at).__name__}")
 
 
 def _mark(name: str, attributes: dict[str, Any]) -> Stamp:

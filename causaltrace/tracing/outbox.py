@@ -4,20 +4,16 @@ Guarantee: `put` never waits for the network, and what waits never exceeds the l
 spans are dropped first, and counted.
 """
 
-import atexit
 import collections
-import functools
-import multiprocessing.util
 import random
 import threading
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
-from opentelemetry import context
-
 from causaltrace.clocks.locked import Locked
-from causaltrace.tracing import log, otlp
+from causaltrace.tracing import exits, log, otlp
 from causaltrace.tracing.destination import Destination, Undelivered
+from causaltrace.tracing.exporter import Exporter
 from causaltrace.tracing.settings import positive, setting
 
 FLUSH_TIMEOUT_S = 3.0
@@ -31,13 +27,15 @@ Queued = tuple[otlp.Origin, bytes]
 
 
 class Outbox(Locked):
-    def __init__(self, destination: Destination, physical: Callable[[], int]) -> None:
+    """`leave` makes the last flush of everything in this process that waits for the network."""
+
+    def __init__(
+        self, destination: Destination, physical: Callable[[], int], leave: Callable[[], None]
+    ) -> None:
         super().__init__()
         self._destination = destination
-        # Here, so that an app with its own exporter never loads `requests` for us.
-        from causaltrace.tracing.connection import Connection
-
-        self._connect = functools.partial(Connection, destination, physical)
+        self._physical = physical
+        self.leave = leave
         self._delay_s = setting(float, 1000.0, "OTEL_BSP_SCHEDULE_DELAY") / 1000
         self._batch_size = setting(positive, 512, "OTEL_BSP_MAX_EXPORT_BATCH_SIZE")
         self._max_bytes = setting(positive, 64, "CAUSALTRACE_QUEUE_MB") << 20
@@ -103,11 +101,11 @@ class Outbox(Locked):
         except Empty:
             return False
 
-    def close(self) -> None:
-        """Flush for the last time."""
-        if not self._closed and not self.flush():
-            left = len(self._unencoded) + len(self._queue) + len(self._held)
+    def warn_of_loss(self) -> None:
+        if left := len(self._unencoded) + len(self._queue) + len(self._held):
             log.warn("Exiting with %d spans not delivered to %s", left, self._destination)
+
+    def close(self) -> None:
         self._closed = True
         self._hurry.set()
         self._full.set()
@@ -118,14 +116,10 @@ class Outbox(Locked):
                 return
             threading.Thread(target=self._run, name="causaltrace-export", daemon=True).start()
             self._started = True
-        atexit.register(self.close)
-        # A multiprocessing child leaves without running atexit.
-        multiprocessing.util.Finalize(None, self.close, exitpriority=0)
+        exits.before_leaving(self.leave)
 
     def _run(self) -> None:
-        # Instrumentation of `requests` must not trace the export.
-        context.attach(context.Context({context._SUPPRESS_INSTRUMENTATION_KEY: True}))
-        post = self._connect().post
+        exporter = Exporter(self._destination, self._physical)
         jitter = random.Random()
         pause_s = _FIRST_PAUSE_S
         reported = 0
@@ -136,7 +130,7 @@ class Outbox(Locked):
             self._hurry.clear()
             with self._lock:
                 flushes, self._flushes = self._flushes, []
-            retry_after_s = self._deliver(post)
+            retry_after_s = self._deliver(exporter.post)
             for delivered in flushes:
                 delivered.put(retry_after_s is None)
             if self._dropped > reported:
@@ -148,6 +142,7 @@ class Outbox(Locked):
                 wait_s = max(pause_s, min(retry_after_s, _LONGEST_RETRY_AFTER_S))
                 self._hurry.wait(wait_s * jitter.uniform(1, 1.2))
                 pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+        exporter.close()
 
     def _deliver(self, post: Callable[[bytes], None]) -> float | None:
         """Post what is waiting now. If that must be tried again, after how many seconds."""

@@ -1,18 +1,17 @@
 """Recording for an app that has no OpenTelemetry provider: light spans, exported by us."""
 
-import socket
 from collections.abc import Sequence
 from typing import Any
 
 from opentelemetry.context import Context
-from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.trace import Link, Span, SpanKind, TraceFlags
 
-from causaltrace.tracing import otlp, sampling, service
+from causaltrace.tracing import otlp, sampling
 from causaltrace.tracing.light_span import SPAN_KEY, Additions, LightSpan, ids_of
 from causaltrace.tracing.otlp import Ids
 from causaltrace.tracing.outbox import Outbox
 from causaltrace.tracing.recorder import SCHEMA_URL, SCOPE
+from causaltrace.tracing.resource import OwnResource
 from causaltrace.tracing.run import Run
 from causaltrace.tracing.traits import Traits, decoded
 
@@ -32,9 +31,7 @@ class OwnRecorder:
         self._run = run
         self._outboxes = outboxes
         self._follows_parent, self._bound = sampling.from_environment()
-        # Detection starts threads, which Python forbids by the time of the last flush.
-        self._detected = Resource.create().attributes
-        self._given = OTELResourceDetector().detect().attributes
+        self._resource = OwnResource(run)
         self._described: dict[str, str] | None = None
         self._origin: otlp.Origin = (b"", b"")
 
@@ -74,6 +71,9 @@ class OwnRecorder:
             for outbox in self._outboxes:
                 outbox.put(self._encode, span, begun, end_ns)
 
+    def resource(self) -> dict[str, Any]:
+        return self._resource.attributes()
+
     def missing_from(self, span: Span) -> dict[str, str]:
         return self._run.attributes
 
@@ -87,20 +87,7 @@ class OwnRecorder:
         else:
             rest, texts = _encode_with(span.additions, traits, texts), {}
         if self._described is not (described := self._run.attributes):
-            self._origin = otlp.origin(self._resource() | described, SCOPE, None, SCHEMA_URL)
+            self._origin = otlp.origin(self.resource(), SCOPE, None, SCHEMA_URL)
             self._described = described
         encoded = otlp.span(span.light_ids, above, kind, start_ns, end_ns, rest, texts)
         return self._origin, encoded
-
-    def _resource(self) -> dict[str, Any]:
-        # Each forked worker is an instance of its own, unless the environment says otherwise.
-        instance = {"service.instance.id": self._run.instance_id}
-        attributes = {
-            "host.name": socket.gethostname(),
-            **self._detected,
-            **instance,
-            **self._given,
-        }
-        if str(attributes["service.name"]).startswith("unknown_service"):
-            attributes["service.name"] = service.guess_name(self._run.app_module)
-        return attributes

@@ -65,6 +65,10 @@ class ProviderRecorder:
                 made.set_status(StatusCode.ERROR)
         made.end(end_ns)
 
+    def resource(self) -> dict[str, Any]:
+        theirs = getattr(self._provider, "resource", Resource.get_empty())
+        return {**theirs.attributes, **self._run.attributes}
+
     def missing_from(self, span: Span) -> dict[str, str]:
         if self._described is not self._run.attributes:
             self._describe_resource()
@@ -99,7 +103,7 @@ class _Copier(SpanProcessor):
         return self._outbox.flush(timeout_millis / 1000)
 
     def shutdown(self) -> None:
-        self._outbox.close()
+        self._outbox.leave()
 
     def _encode(self, span: ReadableSpan) -> tuple[otlp.Origin, bytes]:
         if span.resource is not self._resource:  # hashing a resource is slow

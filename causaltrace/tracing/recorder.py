@@ -1,7 +1,7 @@
 """The two ways to record spans have this in common."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from opentelemetry.context import Context
 from opentelemetry.trace import Link, Span, SpanKind
@@ -14,6 +14,9 @@ SCHEMA_URL = "https://opentelemetry.io/schemas/1.44.0"
 
 
 class Recorder(Protocol):
+    def resource(self) -> dict[str, Any]:
+        """The attributes that name this process and its host on its spans."""
+
     def start(
         self,
         span: LightSpan,

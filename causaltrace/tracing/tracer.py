@@ -1,8 +1,9 @@
 """The tracing state of this process: its clock, whom it trusts, and the way it records."""
 
+import math
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -14,20 +15,25 @@ from causaltrace.headers import stamps
 from causaltrace.headers.fields import Fields
 from causaltrace.headers.stamps import HLC, VECTOR
 from causaltrace.headers.trust import Trust
-from causaltrace.tracing import log, machine, propagation
-from causaltrace.tracing.destination import added_destination, standard_destination
+from causaltrace.tracing import exits, log, machine, propagation
+from causaltrace.tracing.destination import added_destination, standard_destination, uses_grpc
 from causaltrace.tracing.events import Receive
 from causaltrace.tracing.light_span import LightSpan
 from causaltrace.tracing.otlp import Texts
 from causaltrace.tracing.outbox import FLUSH_TIMEOUT_S, Outbox
 from causaltrace.tracing.own_spans import OwnRecorder
+from causaltrace.tracing.prober import SETTLING_S, Prober
 from causaltrace.tracing.provider_spans import ProviderRecorder
 from causaltrace.tracing.recorder import Recorder
+from causaltrace.tracing.resource import texts_of
 from causaltrace.tracing.run import Run
 from causaltrace.tracing.settings import Settings
 from causaltrace.tracing.traits import decoded
+from causaltrace.tracing.trips import Reading
 
 T = TypeVar("T")
+
+_SHUTDOWN_S = 60  # for this long after a last flush has failed, no other is waited for
 
 _REMEDIES = {
     "malformed": "Check that no proxy cuts or repeats the causal-hlc and causal-vector headers",
@@ -50,16 +56,39 @@ class Tracer(Locked):
         self.serves_http = False
         self._logged: set[str] = set()
         self.provided: ProviderRecorder | None = None
+        self._is_recording = False
+        self._leave_by = -math.inf
         added = added_destination()
-        self._added = Outbox(added, self.wall_ns) if added else None
+        standard = standard_destination(added)
+        self._added = Outbox(added, self.wall_ns, self.leave) if added else None
         self._outboxes = [self._added] if self._added else []
         self._recorder: Recorder
         if type(provider := trace.get_tracer_provider()) is not trace.ProxyTracerProvider:
-            self.use_provider(provider)  # then the standard variables are the provider's to read
+            self.use_provider(provider)  # then it is the provider that exports to `standard`
+            standard = standard if standard and standard.is_named else None
         else:
-            if standard := standard_destination(added):
-                self._outboxes.append(Outbox(standard, self.wall_ns))
+            if standard:
+                self._outboxes.append(Outbox(standard, self.wall_ns, self.leave))
+            elif not added and uses_grpc():
+                log.warn("Spans leave over OTLP/HTTP, not gRPC: set CAUSALTRACE_ENDPOINT")
             self._recorder = OwnRecorder(self.run, self._outboxes)
+        self.prober = None
+        collector = added or standard
+        if collector and collector.url.endswith("/v1/traces") and not self.settings.disabled:
+            self.prober = Prober(collector, self.wall_ns, self._describe_for_probe)
+
+    def _describe_for_probe(self) -> dict[str, Any]:
+        # Only the tracer in use may take up a provider that the app has set since.
+        recorder = self.recorder() if self is _process.tracer else self._recorder
+        return {"resource": texts_of(recorder.resource())}
+
+    def report_clock(self, name: str, readings: list[Reading]) -> None:
+        if self.prober:
+            self.prober.add(name, readings)
+            self.prober.start()
+            exits.before_leaving(self.leave)
+        elif not self.settings.disabled:
+            log.warn("The clock %s was not measured: set CAUSALTRACE_ENDPOINT", name)
 
     def wall_ns(self) -> int:
         wall = self.clock.physical()
@@ -76,6 +105,10 @@ class Tracer(Locked):
         # `get_tracer_provider` would search the environment each time while there is none.
         if self.provided is None and trace._TRACER_PROVIDER is not None:
             self.use_provider(trace.get_tracer_provider())
+        if not self._is_recording:
+            self._is_recording = True
+            if self.prober:
+                self.prober.start()
         return self._recorder
 
     def record_moment(
@@ -122,17 +155,43 @@ class Tracer(Locked):
 
     def flush(self, timeout_s: float) -> bool:
         deadline = time.monotonic() + timeout_s
-        flushed = [outbox.flush(max(deadline - time.monotonic(), 0)) for outbox in self._outboxes]
+        waiting: list[Outbox | Prober] = [*self._outboxes, *filter(None, [self.prober])]
+        flushed = [each.flush(max(deadline - time.monotonic(), 0)) for each in waiting]
         return all(flushed)
+
+    def leave(self) -> None:
+        """Flush as the process ends. A shutdown has several such moments, which share one wait."""
+        now = time.monotonic()
+        if now > self._leave_by + _SHUTDOWN_S:
+            self._leave_by = now + FLUSH_TIMEOUT_S
+        if self.flush(self._leave_by - now):
+            self._leave_by = -math.inf
+        else:
+            for outbox in self._outboxes:
+                outbox.warn_of_loss()
+
+    def close(self) -> None:
+        """End this tracer's threads."""
+        for outbox in self._outboxes:
+            outbox.close()
+        if self.prober:
+            self.prober.stop()
 
 
 class _Holder(Locked):
     tracer: Tracer | None = None
+    stand_in: Tracer | None = None  # it only probes, until `tracer` is made
 
-    def create(self) -> Tracer:
+    def create(self, physical: Callable[[], int] = time.time_ns) -> Tracer:
         with self._lock:
             if self.tracer is None:
-                self.tracer = Tracer()
+                self.tracer = made = Tracer()
+                made.clock.physical = physical
+                if self.stand_in:
+                    self.stand_in.close()
+                # A collector that nobody named is first probed when there is something to trace.
+                if made.prober and (made.prober.destination.is_named or self.stand_in):
+                    made.prober.start()
             return self.tracer
 
 
@@ -144,12 +203,25 @@ def current() -> Tracer:
     return _process.tracer or _process.create()
 
 
+def probe_until_first_use() -> None:
+    """Probe with the settings as they are now, and leave the app free to load others first."""
+    if type(trace.get_tracer_provider()) is not trace.ProxyTracerProvider:
+        current()  # whoever set that has read the settings too
+    elif _process.tracer is None and _process.stand_in is None:
+        _process.stand_in = stand_in = Tracer()
+        if stand_in.prober:
+            stand_in.prober.start(SETTLING_S)
+
+
 def set_physical_clock(physical: Callable[[], int]) -> None:
     """Read wall time from `physical`, in nanoseconds, to try out a wrong clock.
 
-    Stamps, exports and the spans that causaltrace makes follow it; the SDK's spans do not.
+    Stamps, probes, exports and the spans that causaltrace makes follow it; the SDK's spans do not.
     """
-    current().clock.physical = physical
+    process = _process.create(physical)
+    process.clock.physical = physical
+    if process.prober:
+        process.prober.restart()
 
 
 def flush(timeout: float = FLUSH_TIMEOUT_S) -> bool:

@@ -24,6 +24,7 @@ def sink(monkeypatch):
         if name.startswith(("OTEL_", "CAUSALTRACE_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setattr(tracer._process, "tracer", None)
+    monkeypatch.setattr(tracer._process, "stand_in", None)
     monkeypatch.setattr(log, "_quiet_until", {})
     monkeypatch.setattr(trace, "_TRACER_PROVIDER", None)
     monkeypatch.setattr(trace, "_TRACER_PROVIDER_SET_ONCE", Once())
@@ -42,8 +43,9 @@ def sink(monkeypatch):
             if stock().is_instrumented_by_opentelemetry:
                 stock().uninstrument()
         receiver.fault = None
-        for outbox in getattr(tracer._process.tracer, "_outboxes", []):
-            outbox.close()
+        if process := tracer._process.tracer:
+            process.flush(3)
+            process.close()
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,11 @@
 
 import asyncio
 import json
+import os
+import sys
+from pathlib import Path
 
+import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -11,6 +15,11 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 import causaltrace
 from causaltrace.clocks.process import ProcessClock
 from causaltrace.headers import stamps
+
+BIN = Path(sys.executable).parent
+CAUSALTRACE = [sys.executable, "-m", "causaltrace_collector.cli"]
+RUN = [*CAUSALTRACE, "run", "--"]
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
 
 TRACE_ID, PARENT_ID = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 TRACEPARENT = {"traceparent": f"00-{TRACE_ID}-{PARENT_ID}-01"}

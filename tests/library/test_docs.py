@@ -11,7 +11,7 @@ from causaltrace import Stamp
 from causaltrace.clocks.process import ProcessClock, stamp_of
 from causaltrace.headers import stamps
 from tests.library.peers import call, exported, stamp_in
-from tests.programs import ROOT, free_port, program, running
+from tests.programs import ROOT, redis_server
 from tests.snippets import snippets
 
 HEADERS, RECEIVES, ORDERS = map(json.loads, snippets("docs/stamps.md", "json"))
@@ -59,11 +59,9 @@ def test_the_assertions_in_an_example_hold(sink, snippet):
     exec(snippet, {})
 
 
-def test_the_queue_example_links_the_consumer_to_both_sends(sink, tmp_path, monkeypatch):
-    port = free_port()
-    monkeypatch.setattr(sys, "argv", ["example", f"redis://127.0.0.1:{port}"])
-    server = [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--dir", tmp_path]
-    with running(*server, port=port, stdout=subprocess.DEVNULL):
+def test_the_queue_example_links_the_consumer_to_both_sends(sink, monkeypatch):
+    with redis_server() as url:
+        monkeypatch.setattr(sys, "argv", ["example", url])
         exec(QUEUE, {})
     sends = [span.span_id for span in exported(sink, "producer")]
     assert exported(sink, "consumer")[-1].links == sends

@@ -1,9 +1,13 @@
 import os
 import socket
+import ssl
+import subprocess
 import sys
 import time
+from urllib.parse import urlsplit
 
 import pytest
+import vcr
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from opentelemetry import trace
@@ -14,10 +18,10 @@ from opentelemetry.sdk.resources import Resource
 
 import causaltrace
 from causaltrace import instrument
-from causaltrace.tracing import machine, propagation
+from causaltrace.tracing import connection, machine, propagation
 from tests.library.peers import TRACEPARENT, call, echo, exported, install_sdk
 from tests.library.sink import Sink, decode
-from tests.programs import eventually
+from tests.programs import eventually, program
 
 scalars = (
     st.text() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats(allow_nan=False)
@@ -123,13 +127,11 @@ def test_a_collector_on_loopback_is_reached_past_a_proxy_and_untraced(sink, monk
         assert proxy.requests == []
 
 
-def test_an_export_is_one_of_few_on_a_kept_connection(sink, monkeypatch):
-    accepted, accept = [], sink.get_request
-    monkeypatch.setattr(sink, "get_request", lambda: accepted.append(1) or accept())
+def test_an_export_is_one_of_few_on_a_kept_connection(sink):
     for _ in range(3):
         causaltrace.mark("tick")
         exported(sink)
-    assert (len(sink.requests), len(accepted)) == (3, 1)
+    assert (len(sink.requests), len(sink.exporters)) == (3, 1)
 
 
 def test_spans_leave_without_a_flush(sink):
@@ -195,3 +197,58 @@ def test_an_instance_keeps_its_id_when_it_first_leaves_a_request_unsampled(sink)
         exported(sink)
     before, after = (span.resource for span in sink.spans)
     assert after == before | {"causal.sampled": "partly"}
+
+
+def test_the_name_that_the_user_gives_a_host_is_not_outranked_by_ours(sink, monkeypatch):
+    monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "host.id=i-0abc")
+    causaltrace.mark("tick")
+    (span,) = exported(sink)
+    assert span.resource["host.id"] == "i-0abc"
+    assert "host.name" not in span.resource
+    assert span.resource["causal.clock"].endswith(";;")
+
+
+def test_a_cassette_holds_none_of_our_requests(sink, tmp_path):
+    with vcr.use_cassette(tmp_path / "cassette.yaml") as cassette:
+        causaltrace.mark("tick")
+        assert len(exported(sink)) == 1
+        eventually(sink.trips)
+    assert cassette.requests == []
+
+
+def test_a_collector_elsewhere_is_reached_through_the_proxy(sink, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", sink.url.replace("//", "//ann:a%20b@"))
+    monkeypatch.setenv("CAUSALTRACE_ENDPOINT", "http://collector.invalid:4318")
+    causaltrace.mark("tick")
+    assert len(exported(sink)) == 1
+    (request,) = sink.requests
+    assert request["host"] == "collector.invalid:4318"
+    assert request["proxy-authorization"] == "Basic YW5uOmEgYg=="
+
+
+@pytest.mark.parametrize(
+    ("host", "bypassed"), [("10.1.2.3", True), ("a.internal", True), ("11.1.2.3", False)]
+)
+def test_no_proxy_takes_names_and_networks(sink, monkeypatch, host, bypassed):
+    monkeypatch.setenv("HTTPS_PROXY", sink.url)
+    monkeypatch.setenv("NO_PROXY", ".internal, 10.0.0.0/8")
+    assert (connection._proxy_for(urlsplit(f"https://{host}:4318")) is None) == bypassed
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_spans_go_over_tls_only_to_a_collector_that_is_vouched_for(
+    sink, monkeypatch, tmp_path, trusted
+):
+    pem = tmp_path / "collector.pem"
+    make = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([program("openssl"), *make.split(), "-keyout", pem, "-out", pem], check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(pem)
+    accept = sink.get_request
+    monkeypatch.setattr(
+        sink, "get_request", lambda: (context.wrap_socket(accept()[0], server_side=True), None)
+    )
+    monkeypatch.setenv("CAUSALTRACE_ENDPOINT", sink.url.replace("http", "https"))
+    monkeypatch.setenv("CAUSALTRACE_CA_FILE", str(pem) if trusted else "")
+    causaltrace.mark("tick")
+    assert (causaltrace.flush(30), len(sink.spans)) == (trusted, trusted)

@@ -3,19 +3,14 @@
 import os
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import httpx
 import pytest
 
 from causaltrace.tracing import service
-from tests.library.peers import cause, sent, stamp_headers
+from tests.library.peers import BIN, RUN, cause, needs_fork, sent, stamp_headers
 from tests.programs import eventually, free_port, running
-
-BIN = Path(sys.executable).parent
-RUN = [sys.executable, "-m", "causaltrace_collector.cli", "run", "--"]
-needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
 
 UNTOUCHED_APP = """
 import os, httpx
@@ -156,44 +151,3 @@ def test_a_service_is_named_after_how_it_was_started(monkeypatch, argv, file, ex
     monkeypatch.setattr(sys, "argv", argv)
     monkeypatch.setitem(sys.modules, target, module)
     assert service.guess_name(target) == expected
-
-
-def test_exit_does_not_wait_for_a_hanging_collector(sink):
-    released = threading.Event()
-    sink.fault = lambda handler: released.wait()
-    script = "import causaltrace; causaltrace.mark('last')"
-    environment = os.environ | {
-        "CAUSALTRACE_ENDPOINT": "",
-        "OTEL_EXPORTER_OTLP_ENDPOINT": sink.url,
-        "OTEL_EXPORTER_OTLP_TIMEOUT": "100000",
-    }
-    try:
-        result = subprocess.run(
-            [sys.executable, "-c", script], env=environment, capture_output=True, timeout=120
-        )
-    finally:
-        released.set()
-    assert result.returncode == 0
-    assert b"1 spans not delivered" in result.stderr
-
-
-@needs_fork
-@pytest.mark.parametrize("with_sdk", [False, True])
-def test_a_forked_child_exports_its_own_spans_and_not_its_parents(sink, with_sdk):
-    script = f"""
-import multiprocessing, causaltrace
-from opentelemetry import trace
-from opentelemetry.sdk.trace import TracerProvider
-if {with_sdk}:
-    trace.set_tracer_provider(TracerProvider())
-causaltrace.mark("parent")
-child = multiprocessing.get_context("fork").Process(target=causaltrace.mark, args=["child"])
-child.start(); child.join()
-causaltrace.mark("parent again")
-"""
-    slow = os.environ | {"OTEL_BSP_SCHEDULE_DELAY": "600000"}
-    subprocess.run([sys.executable, "-c", script], env=slow, check=True, timeout=120)
-    child, parent, again = sorted(sink.spans, key=lambda span: span.name)
-    assert child.trace_id != again.trace_id
-    runs = [(span.resource | span.attributes)["causal.clock"] for span in (child, parent, again)]
-    assert runs[0] != runs[1] == runs[2]

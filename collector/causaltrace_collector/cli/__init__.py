@@ -13,7 +13,7 @@ from causaltrace_collector.cli.terminal import printable
 
 # Each is a module with a docstring, `configure(parser)` and `run(args)`. It imports what is heavy
 # inside `run`, so that help is quick and works without the collector's dependencies.
-_COMMANDS = ("collector", "analyze", "view", "hosts", "check", "order", "run", "migrate")
+_COMMANDS = ("collector", "analyze", "view", "hosts", "check", "order", "run", "beacon", "migrate")
 _INTERRUPTED = 130
 
 
