@@ -37,7 +37,7 @@ class Delivery:
     # The `causal-export` header, and the steady clock when it came.
     export: str = ""
     export_arrived_ns: int = 0
-    # The steady clock when the whole body had come. The intake sets it.
+    # The wall clock when the whole body had come. The intake sets it.
     arrived_ns: int = 0
 
     def content(self) -> bytes:

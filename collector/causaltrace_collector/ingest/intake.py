@@ -117,7 +117,7 @@ class Intake:
 
     async def submit(self, delivery: Delivery) -> Counter[str]:
         """Return the unusable spans once the rest are on disk, or raise `BadInput` or `Busy`."""
-        delivery.arrived_ns = self.probing.steady.now_ns()
+        delivery.arrived_ns = time.time_ns()
         answer = asyncio.get_running_loop().create_future()
         self._waiting.append(_Waiting(delivery, time.monotonic(), answer))
         self._waiting_bytes += len(delivery.body)

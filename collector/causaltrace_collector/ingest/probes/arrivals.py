@@ -1,7 +1,9 @@
-"""A span cannot end after it arrived. One that says so shows a clock that is ahead."""
+"""A span cannot end after it arrived. One that says so shows a clock that is ahead.
+
+It is ahead of the collector's machine, so these probes alone are timed on that wall clock.
+"""
 
 import threading
-import time
 
 import numpy as np
 import pyarrow as pa
@@ -29,11 +31,9 @@ class Arrivals:
         self._furthest: dict[str, list[Probe]] = {}
 
     def note(self, spans: pa.Table, arrived_ns: Ints, stored: Mask) -> None:
-        """Take spans that came just now, each at its `arrived_ns` on the steady clock."""
+        """Take spans, each of which came at its `arrived_ns` on the collector's wall clock."""
         lead_ns = column(spans, "end_ns") - arrived_ns
-        # Over weeks the steady clock may drift ahead of every host, which must not hide a span.
-        drift_ns = max(self._recorder.steady.now_ns() - time.time_ns(), 0)
-        early = stored & (lead_ns > -drift_ns)
+        early = stored & (lead_ns > 0)
         if not early.any():
             return
         early &= column(spans, "flaw") == Flaw.NONE
@@ -48,7 +48,12 @@ class Arrivals:
             for fields, at_ns in zip(chosen.to_pylist(), arrived_ns[rows].tolist(), strict=True):
                 self._keep(
                     self._recorder.probe(
-                        ProbeKind.ARRIVAL, **fields, arrived_ns=at_ns, answered_ns=0, received_ns=0
+                        ProbeKind.ARRIVAL,
+                        **fields,
+                        collector=self._recorder.machine.host,
+                        arrived_ns=at_ns,
+                        answered_ns=0,
+                        received_ns=0,
                     )
                 )
 

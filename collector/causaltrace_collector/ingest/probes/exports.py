@@ -17,7 +17,7 @@ _MARKS = 10_000
 
 
 def _mark(steady: SteadyClock) -> int:
-    return zlib.crc32(f"{steady.name}@{steady.origin_ns}".encode()) % _MARKS
+    return zlib.crc32(steady.name.encode()) % _MARKS
 
 
 def answered_ns(steady: SteadyClock) -> int:

@@ -38,8 +38,8 @@ class Recorder:
     def __init__(self, store: Store, host_attribute: str | None) -> None:
         self.host_attribute = host_attribute
         self._store = store
-        self._machine = this_machine(host_attribute)
-        self.steady = SteadyClock(self._machine.host, store)
+        self.machine = this_machine(host_attribute)
+        self.steady = SteadyClock(self.machine.host, store)
         self._limits = Limits()
         self._lock = threading.Lock()
         self._waiting: deque[Probe] = deque(maxlen=MAX_WAITING)
@@ -95,7 +95,7 @@ class Recorder:
         ]
 
     def _admitted(self, probes: list[Probe]) -> list[Probe]:
-        hosts = {probe.host for probe in probes} - {self.steady.name, UTC}
+        hosts = {probe.host for probe in probes} - {self.machine.host, UTC}
         strangers = set(self._limits.strangers(sorted(hosts), self._store.now_ns()))
         admitted = [probe for probe in probes if probe.host not in strangers]
         self._note_dropped(len(probes) - len(admitted))
@@ -110,8 +110,8 @@ class Recorder:
         before_ns, wall_ns, after_ns = self.steady.now_ns(), time.time_ns(), self.steady.now_ns()
         return self.probe(
             ProbeKind.OWN,
-            **described(self._machine),
-            resolution_ns=self._machine.resolution_ns,
+            **described(self.machine),
+            resolution_ns=self.machine.resolution_ns,
             sent_ns=wall_ns,
             arrived_ns=after_ns,
             answered_ns=before_ns,

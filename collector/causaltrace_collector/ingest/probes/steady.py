@@ -20,6 +20,7 @@ from causaltrace_collector.store.protocol import Store, Unavailable
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _STATE = "steady"
+_NAMING_CHARACTERS = 64
 # Collectors on many machines may share a store, and each machine has an origin for each boot.
 _KEPT_ORIGINS = 1_000
 # Anything shorter is the time between reading two clocks.
@@ -52,12 +53,13 @@ def raw_clock() -> Callable[[], int]:
 
 
 class SteadyClock:
-    """`name` says whose it is. It keeps its origin in the store until the machine restarts."""
+    """It keeps its origin in the store until the machine restarts."""
 
-    def __init__(self, name: str, store: Store) -> None:
-        self.name = name
+    def __init__(self, host: str, store: Store) -> None:
         self._raw = raw_clock()
         self.origin_ns = _kept(store, time.time_ns() - self._raw())
+        # One name is one unbroken clock, so a new origin gives a new name.
+        self.name = f"{host[:_NAMING_CHARACTERS]}@{self.origin_ns:x}"
 
     def now_ns(self) -> int:
         return self.origin_ns + self._raw()

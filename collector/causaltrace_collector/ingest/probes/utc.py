@@ -14,8 +14,10 @@ from causaltrace_collector.ingest.probes.recorder import Recorder
 
 log = logging.getLogger(__name__)
 
-# As NTP daemons do by default: four queries two seconds apart, and then one every 64 s.
-BURST, BURST_PAUSE_S, PAUSE_S = 4, 2.0, 64.0
+# A burst as NTP daemons send, and then their shortest pause, since drift widens UTC's bound.
+BURST, BURST_PAUSE_S, PAUSE_S = 4, 2.0, 16.0
+# A server that has missed this many queries is asked only as often as this.
+_MISSES_WHEN_DOWN, _PAUSE_WHEN_DOWN_S = 8, 64.0
 _LONGEST_PAUSE_S = 1024.0
 # A server that is silent keeps its seat for this many queries, so that one lost packet cannot
 # leave a wrong server as the majority.
@@ -75,7 +77,8 @@ class TimeServers:
         return self._notices
 
     def _ask(self, server: _Server, now: float) -> sntp.Sample | None:
-        if now < server.asked_at + server.pause_s:
+        down = server.misses >= _MISSES_WHEN_DOWN
+        if now < server.asked_at + max(server.pause_s, _PAUSE_WHEN_DOWN_S if down else 0):
             server.misses += 1
             return None
         server.asked_at = now

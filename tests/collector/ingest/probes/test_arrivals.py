@@ -23,7 +23,7 @@ def test_each_host_keeps_the_furthest_span_of_its_two_furthest_traces(seed):
     rng, probing = random.Random(seed), Probing(store := Keeping(), None)
     leads = {}
     for _ in range(4):
-        arrived_ns, spans = probing.steady.now_ns(), []
+        arrived_ns, spans = time.time_ns(), []
         for _ in range(30):
             host, trace = f"web-{rng.randrange(12)}", rng.randrange(1, 5)
             lead_ns = rng.choice([-1, -1, 1]) * rng.randrange(HOUR, 2 * HOUR)
@@ -49,13 +49,3 @@ def test_a_flawed_span_a_refused_one_and_a_browsers_are_no_probes():
     note(probing, [Span("web-2", now_ns, now_ns + HOUR)], now_ns, stored=False)
     probing.tick()
     assert store.probes(ProbeKind.ARRIVAL) == []
-
-
-def test_a_steady_clock_that_has_drifted_ahead_hides_no_host():
-    probing = Probing(store := Keeping(), None)
-    probing.steady.origin_ns += 2 * HOUR
-    now_ns = time.time_ns()
-    spans = [Span("ahead", now_ns, now_ns + HOUR), Span("late", now_ns - HOUR, now_ns - HOUR)]
-    note(probing, spans, probing.steady.now_ns())
-    probing.tick()
-    assert [probe.host for probe in store.probes(ProbeKind.ARRIVAL)] == ["ahead"]

@@ -35,9 +35,8 @@ def test_the_collectors_machine_is_named_as_an_app_on_it_is(monkeypatch, given, 
     [span] = batch.spans.to_pylist()
     Recorder(store := Keeping(), host_attribute).tick()
     [own] = store.probes(ProbeKind.OWN)
-    assert (own.collector, own.host, own.host_name, own.host_source) == (
-        *(span["host"], span["host"], span["host_name"], span["host_source"]),
-    )
+    for name in ("host", "host_name", "host_source"):
+        assert getattr(own, name) == span[name]
     assert own.synchronised == (kernel.claim() or [None])[0]
 
 
@@ -74,6 +73,11 @@ def test_no_step_slew_or_restart_moves_the_steady_clock_and_its_own_probes_show_
         assert shown_s(served) > 99
     lows, highs = zip(*bounds, strict=True)
     assert max(lows) <= min(highs)
+
+
+def test_a_steady_clock_keeps_its_name_only_as_long_as_its_origin():
+    first, again = (steady.SteadyClock("a", store) for store in [Keeping()] * 2)
+    assert first.name == again.name != steady.SteadyClock("a", Keeping()).name
 
 
 @pytest.mark.skipif(not hasattr(time, "CLOCK_BOOTTIME"), reason="fakes the clocks of Linux")

@@ -39,8 +39,10 @@ def test_a_reported_trip_bounds_its_host_and_says_who_that_is(served):
     post(served, "web-1", made, kernel={"synchronised": False, "error_ns": 2 * MS})
     [probe] = served.probes(ProbeKind.ROUND_TRIP, "web-1")
     assert {name: getattr(probe, name) for name in made} == made
-    assert (probe.collector, probe.host_name, probe.host_source, probe.resolution_ns) == (
-        *("watch-1", "web-1", HostSource.HOST_NAME, 7),
+    assert (probe.host_name, probe.host_source, probe.resolution_ns) == (
+        "web-1",
+        HostSource.HOST_NAME,
+        7,
     )
     assert (probe.service, probe.pod) == ("shop", "shop-x1")
     assert (probe.synchronised, probe.claimed_error_ns) == (False, 2 * MS)
@@ -106,7 +108,7 @@ def test_an_exports_answer_counts_only_on_the_collector_that_gave_it(served):
     export("old-2", f";{answered_ns};{time.time_ns()}")
     export("old-3", f";{answered_ns + 1};{time.time_ns()}")
     [ours], [anothers] = (served.probes(ProbeKind.EXPORT, host) for host in ("old-2", "old-3"))
-    assert (ours.collector, ours.answered_ns) == ("watch-1", answered_ns)
+    assert (ours.collector, ours.answered_ns) == (before["collector"], answered_ns)
     assert ours.arrived_ns > after["answered_ns"]
     assert (anothers.answered_ns, anothers.received_ns) == (0, 0)
 
@@ -120,7 +122,7 @@ def test_spans_that_end_after_they_arrive_are_probes_from_any_receiver(served):
     assert (otlp.trace_hi << 64 | otlp.trace_lo, otlp.span_id) == (span.trace, span.id)
     assert (otlp.sent_ns, otlp.answered_ns, otlp.received_ns) == (end_ns, 0, 0)
     assert (otlp.collector, otlp.service) == ("watch-1", "otlp")
-    assert otlp.arrived_ns < zipkin.arrived_ns <= trip(served)["arrived_ns"]
+    assert otlp.arrived_ns < zipkin.arrived_ns <= time.time_ns()
 
 
 @pytest.mark.parametrize(("processes", "pause_s"), [(1, 2), (150, 2), (10_000, 100)])

@@ -123,11 +123,16 @@ def test_a_server_that_is_down_loses_its_seat_during_the_burst(scripted):
 
 
 def test_servers_are_asked_in_a_burst_then_seldom_and_as_they_wish(scripted):
-    servers = scripted(), scripted(stratum=0, code=b"RATE"), scripted(stratum=0, code=b"DENY")
+    servers = (
+        scripted(),
+        scripted(stratum=0, code=b"RATE"),
+        scripted(stratum=0, code=b"DENY"),
+        scripted(stratum=16),
+    )
     polled = Polled(*(server.address for server in servers))
     for _ in range(660):
         polled.round(1)
-    assert [server.asked for server in servers] == [4 + 10, 3, 1]
+    assert [server.asked for server in servers] == [4 + 40, 5, 1, 8 + 9]
 
 
 def test_a_time_server_is_a_host_with_a_port_or_without():
