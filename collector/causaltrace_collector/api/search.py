@@ -8,6 +8,7 @@ from causaltrace_collector.api.routing import Chosen, Json
 from causaltrace_collector.api.traces import TRACE_ID
 from causaltrace_collector.store import protocol
 from causaltrace_collector.store.protocol import MAX_PAGE, Facets, Page
+from causaltrace_collector.store.search import full_page
 
 router = APIRouter(prefix="/api", tags=["search"])
 
@@ -56,7 +57,7 @@ def search(
         offset=offset,
         limit=limit,
     )
-    return Json(source.store.search(query))
+    return Json(full_page(source.store.search, query))
 
 
 @router.get("/facets", response_model=Facets)

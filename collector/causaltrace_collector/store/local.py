@@ -17,7 +17,7 @@ from causaltrace_collector.analysis.causality.shared_ids import arranged
 from causaltrace_collector.analysis.evidence import Evidence, cells
 from causaltrace_collector.store.identity import first_copies, kept
 from causaltrace_collector.store.late_twins import corrections
-from causaltrace_collector.store.protocol import Parameters
+from causaltrace_collector.store.protocol import Counted, Parameters
 from causaltrace_collector.table import CORE
 
 # DuckDB's `execute` copies the result, and `sql` binds the query twice. On few spans the binding
@@ -90,10 +90,12 @@ def evidence_of(spans: pa.Table) -> Evidence:
     return gather(spans)[0]
 
 
-def violated_traces(spans: pa.Table) -> pa.Table:
+def violated_traces(spans: pa.Table, counted: Counted | None = None) -> pa.Table:
     """The traces with violations between their own spans, and how many."""
     within = (pc.field("trace_hi") == pc.field("cause_trace_hi")) & (
         pc.field("trace_lo") == pc.field("cause_trace_lo")
     )
     violations = edges_of(spans, only_violated=True).filter(within)
+    if counted and len(violations):
+        violations = kept(violations, counted(violations))
     return violations.group_by(["trace_hi", "trace_lo"]).aggregate([([], "count_all")])

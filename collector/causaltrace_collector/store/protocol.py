@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -22,6 +22,7 @@ BATCH_ROWS = 20_000
 DEFAULT_RETENTION_NS = 7 * 86_400 * 10**9
 DEFAULT_MAX_BYTES = 10 * 10**9
 
+Counted = Callable[[pa.Table], NDArray[np.bool_]]
 Parameters = Mapping[str, str | int]
 # The numbers of the rows that were refused, by reason.
 Refused = dict[str, NDArray[np.intp]]
@@ -51,6 +52,8 @@ class Query:
     until_ns: int | None = None
     trace_id: int | None = None
     violations: bool = False  # a condition on the whole trace
+    # Given violated edges, says which of them count. By default all do.
+    counted: Counted | None = None
     offset: int = 0
     limit: int = 50
 
@@ -108,7 +111,8 @@ class Store(Protocol):
     def traces(self, trace_ids: Sequence[int], schema: pa.Schema = SCHEMA) -> pa.Table:
         """The same for many traces at once. `schema` is `table.SCHEMA` or `table.CORE`."""
 
-    def search(self, query: Query) -> Page: ...
+    def search(self, query: Query) -> Page:
+        """Traces with no violation that counts leave gaps, which `search.full_page` closes."""
 
     def facets(self) -> Facets: ...
 

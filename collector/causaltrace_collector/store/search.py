@@ -1,6 +1,7 @@
 """From the spans that match a search to a page of traces, the same way in every store."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -11,7 +12,7 @@ from causaltrace_collector.store import local
 from causaltrace_collector.store.identity import TraceIds
 from causaltrace_collector.store.limits import MAX_TRACE_SPANS
 from causaltrace_collector.store.matching import MATCH
-from causaltrace_collector.store.protocol import MAX_PAGE, Page, Query, TraceRow
+from causaltrace_collector.store.protocol import MAX_PAGE, Counted, Page, Query, TraceRow
 from causaltrace_collector.table import CORE
 
 # What a trace's row and its violations are worked out from.
@@ -28,7 +29,7 @@ FROM spans GROUP BY trace_hi, trace_lo
 
 def page_end(query: Query) -> int:
     """Once more traces than this are found among the latest arrivals, older ones do not matter."""
-    return query.offset + min(query.limit, MAX_PAGE)
+    return query.offset + query.limit
 
 
 def ranking(query: Query, where: str = "true") -> str:
@@ -57,7 +58,7 @@ def page(query: Query, found: pa.Table, spans_of: Callable[[TraceIds], pa.Table]
     """`found` is the result of `ranking`; `spans_of` gives `SUMMARISED` of whole traces."""
     end, rows = page_end(query), []
     for group in _groups(found[query.offset : end].to_pylist()):
-        summaries = _summaries(spans_of(TraceIds.from_ints(group)))
+        summaries = _summaries(spans_of(TraceIds.from_ints(group)), query.counted)
         # A trace may have expired meanwhile, and a late span can clear a violation.
         rows += [summaries[trace_id] for trace_id in group if trace_id in summaries]
     if query.violations:
@@ -65,12 +66,26 @@ def page(query: Query, found: pa.Table, spans_of: Callable[[TraceIds], pa.Table]
     return {"traces": rows, "more": len(found) > end}
 
 
+def full_page(search: Callable[[Query], Page], query: Query) -> Page:
+    """Search on until the page is full. Its offset counts only the traces that can be listed."""
+    if not query.violations:
+        return search(query)
+    end, rows = page_end(query), dict[str, TraceRow]()
+    examined, step, more = 0, end + 1, True
+    while more and len(rows) <= end:
+        found = search(replace(query, offset=examined, limit=step))
+        # A trace that arrives meanwhile pushes the others back, so one may be found twice.
+        rows |= {row["trace_id"]: row for row in found["traces"]}
+        examined, step, more = examined + step, 2 * step, found["more"]
+    return {"traces": [*rows.values()][query.offset : end], "more": len(rows) > end}
+
+
 def _groups(found: list[dict[str, int]]) -> Iterator[list[int]]:
     """Trace ids, few enough at a time that a page of huge traces fits in memory."""
     group: list[int] = []
     spans = 0
     for row in found:
-        if group and spans + row["matches"] > MAX_TRACE_SPANS:
+        if group and (spans + row["matches"] > MAX_TRACE_SPANS or len(group) == MAX_PAGE):
             yield group
             group, spans = [], 0
         group.append(_trace_id(row))
@@ -79,10 +94,11 @@ def _groups(found: list[dict[str, int]]) -> Iterator[list[int]]:
         yield group
 
 
-def _summaries(spans: pa.Table) -> dict[int, TraceRow]:
+def _summaries(spans: pa.Table, counted: Counted | None) -> dict[int, TraceRow]:
     spans = arranged(local.distinct(spans)).combine_chunks()
     violations = {
-        _trace_id(row): row["count_all"] for row in local.violated_traces(spans).to_pylist()
+        _trace_id(row): row["count_all"]
+        for row in local.violated_traces(spans, counted).to_pylist()
     }
     return {
         _trace_id(row): {

@@ -1,6 +1,7 @@
 """Whatever a segment's summaries let a search skip, it finds what reading every span would."""
 
 import random
+from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -9,6 +10,7 @@ from causaltrace_collector.analysis.causality.edges import edges_of
 from causaltrace_collector.store import embedded, segments, terms, writing
 from causaltrace_collector.store.embedded import EmbeddedStore
 from causaltrace_collector.store.protocol import Query
+from causaltrace_collector.store.search import full_page
 from tests.collector.store.spans import MS, OFFSETS, START_NS, span, table, trace_id
 
 SERVICES = sorted({host.split("-")[0] for host in OFFSETS})
@@ -101,6 +103,26 @@ def test_a_search_gives_the_page_that_brute_force_does(tmp_path, monkeypatch, se
             assert page["more"] == (len(expected) > query.limit)
             found += bool(expected)
         assert 40 < found < 120
+
+
+def test_pages_stay_full_and_follow_each_other_when_few_violations_count(tmp_path):
+    def counted(edges):
+        return edges["span_id"].to_numpy() % 7 == 0
+
+    rows = random_rows(random.Random(3), 600)
+    edges = edges_of(table(rows), only_violated=True)
+    expected = Counter(map(trace_id, edges.filter(counted(edges)).to_pylist()))
+    with closing(EmbeddedStore(tmp_path)) as store:
+        store.append(table(rows))
+        every = store.search(Query(violations=True, limit=1000))["traces"]
+        order = [trace for row in every if (trace := int(row["trace_id"], 16)) in expected]
+        assert 6 < len(order) == len(expected) < len(every) / 2
+        for offset in range(0, len(order), 3):
+            query = Query(violations=True, counted=counted, offset=offset, limit=3)
+            page = full_page(store.search, query)
+            found = [(int(row["trace_id"], 16), row["violations"]) for row in page["traces"]]
+            assert found == [(trace, expected[trace]) for trace in order[offset : offset + 3]]
+            assert page["more"] == (offset + 3 < len(order))
 
 
 def test_common_conditions_that_no_span_meets_together_read_no_column(tmp_path, monkeypatch):
