@@ -1,7 +1,7 @@
 """Find wrong clocks in trace files.
 
 Reads OTLP (JSON, JSON lines, protobuf), Jaeger, Zipkin v2, Tempo and the Python SDK's console
-output, gzipped or not.
+output, plain or compressed with gzip or zstd.
 """
 
 import argparse
@@ -44,6 +44,7 @@ def load(paths: Sequence[str], args: argparse.Namespace, *, core_only: bool = Fa
     from rich.progress import Progress
 
     from causaltrace_collector.analysis.report.notices import unusable
+    from causaltrace_collector.analysis.report.passed_over import passed_over
     from causaltrace_collector.formats.files import read
     from causaltrace_collector.store.memory import MemoryStore
 
@@ -58,7 +59,7 @@ def load(paths: Sequence[str], args: argparse.Namespace, *, core_only: bool = Fa
         )
         store = MemoryStore()
         store.append(batch.spans)
-    return Loaded(store, unusable(batch.unusable, batch.skipped))
+    return Loaded(store, unusable(batch.unusable, batch.skipped) + passed_over(batch.passed_over))
 
 
 def solved(store: "MemoryStore", args: argparse.Namespace) -> "Fleet":
@@ -77,14 +78,11 @@ def solved(store: "MemoryStore", args: argparse.Namespace) -> "Fleet":
 def _write_corrected(store: "MemoryStore", fleet: "Fleet", path: Path) -> None:
     from causaltrace_collector.analysis.causality.edges import edges_of
     from causaltrace_collector.analysis.offsets.correction import shifts
+    from causaltrace_collector.cli import corrected
     from causaltrace_collector.formats.encode import to_json_lines
 
     shift_ns = shifts(store.spans, edges_of(store.spans), fleet)
-    try:
-        with path.open("wb") as out:
-            out.writelines(to_json_lines(store.spans, shift_ns))
-    except OSError as error:
-        raise Refusal(f"cannot write {path}: {error.strerror}") from error
+    corrected.write(path, to_json_lines(store.recorded, shift_ns))
     moved = int((shift_ns != 0).sum())
     print(f"Wrote {len(shift_ns):,} spans to {path}, {moved:,} of them moved.", file=sys.stderr)
 
@@ -94,17 +92,13 @@ def run(args: argparse.Namespace) -> int:
 
     from causaltrace_collector.analysis.causality.edges import edges_of
     from causaltrace_collector.analysis.report import report, violations
+    from causaltrace_collector.cli import corrected
     from causaltrace_collector.cli.diagnosis import print_diagnosis
     from causaltrace_collector.cli.findings_text import print_findings
     from causaltrace_collector.findings.report import find
 
-    out = args.corrected
-    if (
-        out
-        and out.exists()
-        and any(out.resolve().is_relative_to(Path(f).resolve()) for f in args.files)
-    ):
-        raise Refusal(f"{out} is among the input, and recorded times are never overwritten")
+    if out := args.corrected:
+        corrected.check(out, args.files)
     store, notices = load(args.files, args, core_only=out is None)
     fleet = solved(store, args)
     clocks, findings = report(fleet), find(store, fleet)

@@ -16,6 +16,9 @@ from causaltrace_collector.formats import arrays, mapping, resources, values, wh
 from causaltrace_collector.formats.arrays import Vector
 
 _SPANS_IN_A_LINE = 1024
+# Every line that we write begins so. The tab means nothing to a parser, and tells our files from
+# recordings, which must never be replaced.
+LINE_START = b'{"resourceSpans":\t['
 
 
 def _json_spans(part: whole.Whole) -> list[dict[str, Any]]:
@@ -59,7 +62,7 @@ def _json_resources(spans: pa.Table, shift_ns: Vector | None) -> Iterator[bytes]
 
 def to_json_lines(spans: pa.Table, shift_ns: Vector | None = None) -> Iterator[bytes]:
     """Each line ends with its line break."""
-    return (b'{"resourceSpans":[%b]}\n' % each for each in _json_resources(spans, shift_ns))
+    return (b"%b%b]}\n" % (LINE_START, each) for each in _json_resources(spans, shift_ns))
 
 
 def to_json(spans: pa.Table, shift_ns: Vector | None = None) -> bytes:

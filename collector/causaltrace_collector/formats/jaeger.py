@@ -1,4 +1,4 @@
-"""The JSON of Jaeger's query API and of its UI's downloads."""
+"""The JSON of Jaeger's query API and of its UI's downloads, and its spans in Elasticsearch."""
 
 import contextlib
 import re
@@ -14,9 +14,16 @@ from causaltrace_collector.formats.model import Attribute, Record, Value
 from causaltrace_collector.table import Kind
 
 _ADJUSTED_BY = re.compile(rf".*{times.JAEGER_ADJUSTED} by (-?)((?:[\d.]{{1,24}}[a-zµ]+){{1,3}})")
+_SPAN_KEY = re.compile(rb'"spanID".{0,200}"operationName"', re.DOTALL)
 _DURATION_PART = re.compile(r"([\d.]+)([a-zµ]+)")
 _UNITS_NS = {"ns": 1, "µs": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
 _KINDS = {kind.name.lower(): int(kind) for kind in Kind}
+_FIELDS = {
+    "int64": "intValue",
+    "float64": "doubleValue",
+    "binary": "bytesValue",
+    "bool": "boolValue",
+}
 # Written by the collectors of Jaeger 1.x.
 _FIRST_VERSION_TAG = "internal.span.format"
 
@@ -41,6 +48,7 @@ class _Reference(Record, rename={"ref_type": "refType", "trace": "traceID", "spa
 class _Process(Record):
     service_name: str | None = None
     tags: list[_Tag] | None = None
+    tag: dict[str, Any] | None = None
 
 
 class _Span(Record):
@@ -55,6 +63,7 @@ class _Span(Record):
     start_time: int = 0
     duration: int = 0
     tags: list[_Tag] | None = None
+    tag: dict[str, Any] | None = None
     logs: list[_Log] | None = None
     warnings: list[str] | None = None
 
@@ -68,20 +77,37 @@ class _Error(Record):
     msg: str = ""
 
 
-class Answer(Record):
+class _Answer(Record):
     data: list[Trace] | None = None
     errors: list[_Error] | None = None
 
-    def traces(self) -> list[Trace]:
-        if self.errors and not self.data:
-            raise BadInput(f"Jaeger answered with an error: {self.errors[0].msg[:200]!r}")
-        return self.data or []
+
+def answered(text: typed_json.Text) -> list[Trace] | None:
+    """The traces under `data`, or None if this is some other API's answer."""
+    try:
+        answer = typed_json.decode(text, _Answer)
+    except typed_json.WrongShape:
+        if _SPAN_KEY.search(memoryview(text)):
+            raise
+        return None
+    if answer.errors and answer.errors[0].msg and not answer.data:
+        raise BadInput(f"Jaeger answered with an error: {answer.errors[0].msg[:200]!r}")
+    if answer.data and all(trace.spans is None for trace in answer.data):
+        return None
+    return answer.data or []
+
+
+def _tags(holder: _Span | _Process) -> list[_Tag]:
+    """Elasticsearch may hold tags as the fields of `tag`, with an @ for each dot in their keys."""
+    fields = [_Tag(key.replace("@", "."), value=value) for key, value in (holder.tag or {}).items()]
+    return (holder.tags or []) + fields
 
 
 def _attribute(tag: _Tag) -> Attribute:
     value = model.value_of(tag.value)
     # Integers too large for JavaScript come as strings, and whole floats as integers.
-    field = {"int64": "intValue", "float64": "doubleValue", "binary": "bytesValue"}.get(tag.type)
+    # Elasticsearch holds every value as a string.
+    field = _FIELDS.get(tag.type)
     if field and not (tag.type == "int64" and value.int_value is not None):
         with contextlib.suppress(msgspec.ValidationError):
             value = msgspec.convert({field: tag.value}, Value, strict=False)
@@ -143,9 +169,10 @@ def _parent_and_links(span: _Span, kind: int) -> tuple[str | None, list[model.Li
 
 
 def _span(span: _Span) -> model.Span:
-    tags = {tag.key: tag.value for tag in span.tags or ()}
+    listed = _tags(span)
+    tags = {tag.key: tag.value for tag in listed}
     kind = _KINDS.get(str(tags.get("span.kind")).lower(), 0)
-    attributes = [_attribute(t) for t in span.tags or () if not (kind and t.key == "span.kind")]
+    attributes = [_attribute(t) for t in listed if not (kind and t.key == "span.kind")]
     shift_ns, warnings = _undo(span, kind, tags)
     if warnings:
         attributes.append(Attribute(times.JAEGER_WARNINGS, model.value_of(warnings)))
@@ -178,7 +205,7 @@ def groups(trace: Trace, unusable: typed_json.Unusable) -> list[model.Group]:
     return [
         model.group(
             model.attributes_of({"service.name": process.service_name or ""})
-            + [_attribute(tag) for tag in process.tags or ()],
+            + [_attribute(tag) for tag in _tags(process)],
             spans[key],
         )
         for key, process in processes.items()

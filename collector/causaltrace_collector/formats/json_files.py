@@ -1,108 +1,103 @@
-"""Tell the JSON formats apart, document by document, so that a file may mix them."""
+"""Read a file as a stream of JSON and, from where it stops being one, as a log with JSON in it."""
 
-import sys
+import re
 from collections.abc import Iterable
 
-import msgspec
-
-from causaltrace_collector.formats import (
-    build,
-    console,
-    jaeger,
-    json_pieces,
-    limits,
-    model,
-    otlp_json,
-    records,
-    typed_json,
-    zipkin,
-)
+from causaltrace_collector.formats import build, json_pieces, limits, log_lines, passed_over
 from causaltrace_collector.formats.batch import Batch
 from causaltrace_collector.formats.errors import BadInput, TooLarge
+from causaltrace_collector.formats.json_documents import Documents
+from causaltrace_collector.formats.json_pieces import Piece, Pieces
+from causaltrace_collector.formats.passed_over import PassedOver
+from causaltrace_collector.formats.typed_json import Malformed
 
 # Small enough for the records to stay in the processor's cache.
 _BYTES_AT_ONCE = 1 << 20
-_RECORDS_AT_ONCE = 10_000
-_NESTED_LISTS = 3  # Zipkin's lists of traces, joined by `jq --slurp`
-# The OpenTelemetry Collector's file exporter writes all signals to one file.
-_OTHER_SIGNALS = {"resourceMetrics", "resourceLogs", "resourceProfiles"}
-_UNKNOWN = "not OTLP, Tempo, Jaeger, Zipkin v2 or the Python SDK's console output"
+# The start of an indented document, other than a console span. Its lines mean nothing by
+# themselves, so a fault in it is an error and no line to pass over.
+_INDENTED = re.compile(rb'[\[{][^\n]*\n[ \t]+(?:[\[{]|"(?!name"))')
+_CONSOLE = re.compile(rb'\{\s+"name":')
 
 
 class Reader:
-    """Takes the JSON files of one run. Zipkin's records wait to the end for their other halves."""
+    """Takes the JSON files of one run."""
 
     def __init__(self, options: build.Options, uploaded: bool) -> None:
-        self._options, self._uploaded = options, uploaded
-        self._batches: list[Batch] = []
-        self._groups: list[model.Group] = []
-        self._zipkin: list[zipkin.Span] = []
-        self._unusable = typed_json.Unusable(limits.MALFORMED_PARTS if uploaded else sys.maxsize)
-
-    def read(self, windows: Iterable[bytes]) -> None:
-        waiting = 0
-        for piece in json_pieces.pieces(windows, deep=self._options.core_only):
-            try:
-                if self._uploaded:
-                    json_pieces.check_request(piece.text)
-                self._document(piece.text)
-            except typed_json.Malformed as error:
-                raise BadInput(f"{piece.place(error.position)}: {error.cause}") from None
-            except BadInput as error:
-                kind = TooLarge if isinstance(error, TooLarge) else BadInput
-                raise kind(f"line {piece.line}: {error}") from None
-            waiting += len(piece.text)
-            if waiting > _BYTES_AT_ONCE:
-                self._flush()
-                waiting = 0
-        self._flush()
+        self._deep, self._uploaded = options.core_only, uploaded
+        self._documents = Documents(options, uploaded)
+        self._passed = PassedOver()
+        self._waiting_bytes = self._lines = self._skipped = 0
 
     def spans(self) -> int:
-        """About how many have been read."""
-        return len(self._zipkin) + sum(len(batch.spans) for batch in self._batches)
+        return self._documents.spans()
 
-    def _flush(self) -> None:
-        if self._groups:
-            spans, reasons = records.to_table(self._groups, self._options)
-            self._batches.append(Batch(spans, build.unusable(reasons)))
-            self._groups = []
+    def read(self, windows: Iterable[bytes], passed: PassedOver) -> None:
+        self._passed, pieces = passed, Pieces(windows, self._deep)
+        piece = None
+        try:
+            for piece in pieces:
+                self._take(piece)
+        except Malformed as error:
+            assert piece
+            if _INDENTED.match(piece.text) and log_lines.TRACES.search(piece.text):
+                raise BadInput(f"{piece.place(error.position)}: {error.cause}") from None
+            if piece.added:
+                self._skip_damaged(error, piece.line)
+            self._as_log(*pieces.rest(), in_a_line=bool(piece.added))
+        except json_pieces.Endless:
+            self._as_log(*pieces.rest(), in_a_line=False)
+        self._documents.flush()
 
-    def _document(self, text: typed_json.Text, lists: int = 0) -> None:
-        match bytes(memoryview(text)[:1]):
-            case b"[" if lists < _NESTED_LISTS:
-                for element in typed_json.decode(text, list[msgspec.Raw]):
-                    self._document(element, lists + 1)
-            case b"{":
-                self._object(text)
-            case _:
-                raise BadInput(f"{_UNKNOWN}: it has {bytes(memoryview(text)[:20])!r}")
+    def _as_log(self, line: int, windows: Iterable[bytes], in_a_line: bool) -> None:
+        lines = enumerate(log_lines.lines(windows, self._on_lines), line)
+        if in_a_line:
+            next(lines)
+        for document in log_lines.documents(lines, self._skip_line):
+            self._in_log(document)
 
-    def _object(self, text: typed_json.Text) -> None:
-        if (groups := otlp_json.groups(text, self._unusable)) is not None:
-            self._groups += groups
-            return
-        fields = typed_json.decode(text, dict[str, msgspec.Raw])
-        if "data" in fields:
-            self._jaeger(typed_json.decode(text, jaeger.Answer).traces())
-        elif "spans" in fields and ("processes" in fields or "traceID" in fields):
-            self._jaeger([typed_json.decode(text, jaeger.Trace)])
-        elif "context" in fields and "start_time" in fields:
-            self._groups += map(
-                console.group, typed_json.each([text], console.Span, self._unusable)
-            )
-        elif "traceId" in fields and "spanId" not in fields:
-            self._zipkin += typed_json.each([text], zipkin.Span, self._unusable)
-        elif fields.keys() - _OTHER_SIGNALS - {"resourceSpans"}:
-            raise BadInput(f"{_UNKNOWN}: its keys are {ascii(list(fields)[:5])[:200]}")
+    def _in_log(self, document: log_lines.Document) -> None:
+        text = document.text
+        try:
+            for piece in Pieces(json_pieces.windows_of(text), self._deep, document.line):
+                self._take(piece)
+        except Malformed as error:
+            if log_lines.TRACES.search(text) or _CONSOLE.match(text):
+                self._skip_damaged(error, document.line)
+            else:
+                self._skip_line(passed_over.TEXT, document.line)
 
-    def _jaeger(self, traces: list[jaeger.Trace]) -> None:
-        for trace in traces:
-            self._groups += jaeger.groups(trace, self._unusable)
+    def _take(self, piece: Piece) -> None:
+        try:
+            if self._uploaded:
+                json_pieces.check_request(piece.text)
+            self._documents.take(piece.text, lambda what: self._skip_document(what, piece.line))
+        except Malformed:
+            raise
+        except BadInput as error:
+            kind = TooLarge if isinstance(error, TooLarge) else BadInput
+            raise kind(f"line {piece.line}: {error}") from None
+        self._waiting_bytes += len(piece.text)
+        if self._waiting_bytes > _BYTES_AT_ONCE:
+            self._documents.flush()
+            self._waiting_bytes = 0
+
+    def _on_lines(self, count: int) -> None:
+        self._lines += count
+        if self._uploaded:
+            limits.check(self._lines, limits.UPLOAD_LINES, "lines in one upload")
+
+    def _skip_line(self, what: str, line: int) -> None:
+        self._passed.note(what, f"line {line}")
+
+    def _skip_document(self, what: str, line: int) -> None:
+        self._skip_line(what, line)
+        self._skipped += 1
+        if self._uploaded:
+            limits.check(self._skipped, limits.UPLOAD_SPANS, "documents without spans")
+
+    def _skip_damaged(self, error: Malformed, line: int) -> None:
+        cut = error.position is None
+        self._skip_document(passed_over.CUT if cut else passed_over.DAMAGED, line)
 
     def finish(self) -> list[Batch]:
-        for group in zipkin.groups(self._zipkin, complete=True):
-            self._groups.append(group)
-            if len(self._groups) == _RECORDS_AT_ONCE:
-                self._flush()
-        self._flush()
-        return [*self._batches, Batch(self._options.schema.empty_table(), self._unusable.reasons)]
+        return self._documents.finish()

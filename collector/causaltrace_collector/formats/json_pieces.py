@@ -4,7 +4,9 @@ A stream is any number of documents, with or without line breaks. A long one is 
 elements of its list of traces or resources, and the brackets are closed and opened again.
 """
 
+import itertools
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,7 +15,7 @@ import numpy as np
 
 from causaltrace_collector.formats import limits
 from causaltrace_collector.formats.arrays import Vector
-from causaltrace_collector.formats.errors import BadInput, TooLarge
+from causaltrace_collector.formats.errors import TooLarge
 
 WINDOW_BYTES = 1 << 18
 _PIECE_BYTES = 1 << 20
@@ -22,7 +24,7 @@ _OPENS = ord("{")  # `[` and `]` differ from `{` and `}` in one bit
 _CLOSES = ord("}")
 
 # By depth: what the text up to an open list must look like for a cut there to lose nothing.
-_OUTER = rb'\{.*"(?:resourceSpans|batches|data)"\s*:\s*\['
+_OUTER = rb'\{.*"(?:resourceSpans|resource_spans|batches|data)"\s*:\s*\['
 _CUTS = {1: re.compile(rb"\["), 2: re.compile(_OUTER, re.DOTALL)}
 # Cuts at these depths lose what follows the spans, such as a schema URL, but never the resource.
 _SCOPES = rb'\{\s*"(?:resourceSpans|batches)"\s*:\s*\[\{\s*"resource".*"scopeSpans"\s*:\s*\['
@@ -33,6 +35,11 @@ _DEEP_CUTS = {
 _LONGEST_OPENING = 1 << 16
 _BETWEEN = re.compile(rb"\s*,(?=\s*[\[{])")
 _NOT_SPACE = re.compile(rb"\S")
+_UNINDENTED_LINE = re.compile(rb"\n\S")
+
+
+def windows_of(text: bytes | bytearray | memoryview) -> Iterator[bytes]:
+    return (bytes(text[at : at + WINDOW_BYTES]) for at in range(0, len(text), WINDOW_BYTES))
 
 
 class _Marks(NamedTuple):
@@ -109,33 +116,61 @@ class Piece:
         return f"line {line}, byte {self.offset + position - self.added}"
 
 
-class _Cutter:
-    def __init__(self, deep: bool) -> None:
+class Endless(TooLarge):
+    """Several lines that go past a limit before their brackets close, as after a broken line."""
+
+
+class Pieces:
+    """`deep` allows cuts among the spans of one resource. Malformed text is passed on."""
+
+    def __init__(self, windows: Iterable[bytes], deep: bool = False, line: int = 1) -> None:
+        self._windows = filter(None, windows)
+        # Text after a cut, to be scanned again.
+        self._again: deque[bytes] = deque()
         self._cuts = _CUTS | _DEEP_CUTS if deep else _CUTS
         self._scanner = _Scanner()
         self._pending = bytearray()
         self._added = 0
         self._offset = 0
-        self.line = 1
+        self._line = line
+        # The piece that was just given, as it is in the stream, and where the pending text goes on.
+        self._given: tuple[int, memoryview, int] | None = None
         # By depth, where in the pending text the last bracket opened to it, or closed to it.
         self._opened: dict[int, int] = {}
         self._closed: dict[int, int] = {}
 
+    def __iter__(self) -> Iterator[Piece]:
+        while window := self._again.popleft() if self._again else next(self._windows, b""):
+            try:
+                yield from self._feed(window)
+            except TooLarge as error:
+                kind = Endless if _UNINDENTED_LINE.search(self._pending) else TooLarge
+                raise kind(f"line {self._line}: {error}") from None
+        yield from self._finish()
+
+    def rest(self) -> tuple[int, Iterator[bytes]]:
+        """Give up: return the stream from the start of the last piece on, and its first line."""
+        line, given, stop = self._given or (self._line, memoryview(b""), self._added)
+        held = windows_of(given), windows_of(memoryview(self._pending)[stop:])
+        return line, itertools.chain(*held, self._again, self._windows)
+
     def _piece(self, start: int, stop: int, closing: bytes = b"") -> Piece:
         first = _NOT_SPACE.search(self._pending, start, stop)
         begins = first.start() if first else stop
-        self.line += self._pending.count(b"\n", start, begins)
+        self._line += self._pending.count(b"\n", start, begins)
         text = b"".join([memoryview(self._pending)[begins:stop], closing])
-        piece = Piece(text, self.line, self._offset + begins - start, self._added)
+        piece = Piece(text, self._line, self._offset + begins - start, self._added)
         self._offset += stop - start - self._added
-        self.line += self._pending.count(b"\n", begins + self._added, stop)
+        self._line += self._pending.count(b"\n", begins + self._added, stop)
+        self._given = piece.line, memoryview(text)[self._added : stop - begins], stop
         self._added = 0
         return piece
 
-    def feed(self, window: bytes) -> Iterator[Piece]:
-        positions, opens, depths, _ = self._scanner.marks(window)
-        positions += len(self._pending)
+    def _feed(self, window: bytes) -> Iterator[Piece]:
+        self._given = None
         self._pending += window
+        positions, opens, depths, _ = self._scanner.marks(window)
+        positions += len(self._pending) - len(window)
         start = 0
         for end in positions[depths <= 0].tolist():
             yield self._piece(start, end + 1)
@@ -150,6 +185,7 @@ class _Cutter:
                     last[depth] = int(found[-1]) - start
         if len(self._pending) > _PIECE_BYTES:
             yield from self._cut()
+        self._given = None
         limits.check(len(self._pending), limits.PIECE_BYTES, "bytes in one trace or resource")
 
     def _opening(self, depth: int) -> bytes:
@@ -163,7 +199,7 @@ class _Cutter:
 
     def _cut(self) -> Iterator[Piece]:
         if self._scanner.depth <= 0:
-            yield from self.finish()
+            yield from self._finish()
         for depth in sorted(self._cuts, reverse=True):
             end = self._closed.get(depth, 0) + 1
             if depth > self._scanner.depth or end <= self._opened.get(depth, end) + 1:
@@ -171,28 +207,16 @@ class _Cutter:
             comma = _BETWEEN.match(self._pending, end, end + _LONGEST_OPENING)
             if comma and self._cuts[depth].fullmatch(opening := self._opening(depth)):
                 yield self._piece(0, end, b"]}" * (depth // 2) or b"]")
-                self.line += comma[0].count(b"\n")
+                self._line += comma[0].count(b"\n")
                 self._offset += len(comma[0])
                 rest = opening + self._pending[comma.end() :]
                 self._scanner, self._pending, self._added = _Scanner(), bytearray(), len(opening)
                 self._opened, self._closed = {}, {}
-                for start in range(0, len(rest), WINDOW_BYTES):
-                    yield from self.feed(rest[start : start + WINDOW_BYTES])
+                self._again.extendleft(reversed(list(windows_of(rest))))
                 return
 
-    def finish(self) -> Iterator[Piece]:
+    def _finish(self) -> Iterator[Piece]:
         piece = self._piece(0, len(self._pending))
         self._pending.clear()
         if piece.text:
             yield piece
-
-
-def pieces(windows: Iterable[bytes], deep: bool = False) -> Iterator[Piece]:
-    """`deep` allows cuts among the spans of one resource. Malformed text is passed on."""
-    cutter = _Cutter(deep)
-    try:
-        for window in filter(None, windows):
-            yield from cutter.feed(window)
-    except BadInput as error:
-        raise type(error)(f"line {cutter.line}: {error}") from None
-    yield from cutter.finish()

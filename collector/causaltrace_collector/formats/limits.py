@@ -23,7 +23,8 @@ REPEATED_BYTES = 256 * MIB
 JSON_NESTING = 600  # Jaeger's UI nests three levels for each ancestor of a span
 PIECE_BYTES = 512 * MIB  # a part that cannot be read in smaller steps
 UPLOAD_BYTES = 256 * MIB  # a file dropped on the viewer, once unpacked
-UPLOAD_SPANS = 1_000_000
+UPLOAD_SPANS = 1_000_000  # likewise the documents that hold none
+UPLOAD_LINES = 10_000_000  # of a log
 
 
 def check(count: int, limit: int, what: str) -> None:

@@ -1,5 +1,6 @@
 """OTLP JSON to the records of `model`, in the envelopes that tools put around it."""
 
+import re
 from typing import Any, Generic
 
 import msgspec
@@ -24,11 +25,29 @@ class _Document(Record, Generic[SpanT]):
         return self.batches if self.resource_spans is None else self.resource_spans
 
 
+OWN_KEYS = {"resourceSpans", "resource_spans"}
 _WHOLE, _BUT_SPANS = _Document[model.Span], _Document[msgspec.Raw]
+# Protobuf's own JSON writers can keep the fields' original names, and its parsers take both.
+_CAMEL_CASE = {
+    field.name.encode(): field.encode_name.encode()
+    for record in vars(model).values()
+    if isinstance(record, type) and issubclass(record, Record)
+    for field in msgspec.structs.fields(record)
+} | {b"resource_spans": b"resourceSpans"}
+# Within a string a quote is escaped, so these match only keys. The first is the quicker to seek.
+_ENDS_IN_SNAKE_CASE = re.compile(rb'_[a-z]++"\s*+:')
+_SNAKE_CASE = re.compile(rb'"([a-z]++_[a-z_]++)"(?=\s*+:)')
+
+
+def _in_camel_case(text: typed_json.Text) -> typed_json.Text:
+    if not _ENDS_IN_SNAKE_CASE.search(view := memoryview(text)):
+        return text
+    return _SNAKE_CASE.sub(lambda key: b'"%b"' % _CAMEL_CASE.get(key[1], key[1]), view)
 
 
 def groups(text: typed_json.Text, unusable: typed_json.Unusable) -> list[model.Group] | None:
     """None if this object has none of OTLP's keys."""
+    text = _in_camel_case(text)
     try:
         return typed_json.decode(text, _WHOLE).groups()
     except typed_json.WrongShape:

@@ -1,9 +1,9 @@
 """Files of OTLP protobuf: requests end to end, or each after its length in four bytes."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from causaltrace_collector.formats import build, limits, otlp_protobuf
+from causaltrace_collector.formats import build, limits, otlp_protobuf, passed_over
 from causaltrace_collector.formats.batch import Batch
 from causaltrace_collector.formats.errors import BadInput
 
@@ -22,7 +22,7 @@ def _exactly(stream: io.BufferedIOBase, size: int) -> bytes:
     limits.check(size, limits.PIECE_BYTES, "bytes in one message")
     data = stream.read(size)
     if len(data) < size:
-        raise BadInput("the protobuf message is cut short")
+        raise EOFError
     return data
 
 
@@ -42,20 +42,41 @@ def _message(stream: io.BufferedIOBase, first: bytes) -> tuple[bytes, int]:
     return header + _exactly(stream, size), len(header) + size
 
 
-def read(stream: io.BufferedIOBase, options: build.Options) -> Iterator[Batch]:
-    messages: list[bytes] = []
-    start = position = 0
-    while (first := stream.read(1)) or messages:
-        place = f"byte {position}"
+def _messages(
+    stream: io.BufferedIOBase, skip: Callable[[str, str], object]
+) -> Iterator[tuple[bytes, int]]:
+    """Each message, and where in the file it ends."""
+    position = 0
+    while first := stream.read(1):
         try:
-            if first:
-                message, size = _message(stream, first)
-                messages.append(message)
-                position += size
-            if not first or position - start > _BYTES_AT_ONCE:
-                place = f"bytes {start} to {position}"
-                spans, reasons, _ = otlp_protobuf.decode(messages, options)
-                yield Batch(spans, build.unusable(reasons))
-                messages, start = [], position
+            message, size = _message(stream, first)
+        except EOFError:
+            skip(passed_over.CUT, f"byte {position}")
+            return
         except BadInput as error:
-            raise type(error)(f"{place}: {error}") from None
+            raise type(error)(f"byte {position}: {error}") from None
+        position += size
+        yield message, position
+
+
+def _batch(messages: list[bytes], start: int, end: int, options: build.Options) -> Batch:
+    try:
+        spans, reasons, _ = otlp_protobuf.decode(messages, options)
+    except BadInput as error:
+        raise type(error)(f"bytes {start} to {end}: {error}") from None
+    return Batch(spans, build.unusable(reasons))
+
+
+def read(
+    stream: io.BufferedIOBase, options: build.Options, skip: Callable[[str, str], object]
+) -> Iterator[Batch]:
+    """`skip` is told what is passed over, and where."""
+    messages: list[bytes] = []
+    start = 0
+    for message, end in _messages(stream, skip):
+        messages.append(message)
+        if end - start > _BYTES_AT_ONCE:
+            yield _batch(messages, start, end, options)
+            messages, start = [], end
+    if messages:
+        yield _batch(messages, start, end, options)

@@ -12,7 +12,7 @@ in another request hangs from the client half, which also began before it.
 import bisect
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -27,8 +27,11 @@ from causaltrace_collector.formats import (
     typed_json,
 )
 from causaltrace_collector.formats.batch import Batch
+from causaltrace_collector.formats.errors import BadInput
 from causaltrace_collector.formats.model import Record
 
+# A line of a log may have a `traceId` too, but hardly one of these beside it.
+OWN_KEYS = {"id", "localEndpoint"}
 _RECORDED_ID = "zipkin.id"
 _CALLERS, _CALLED = ("CLIENT", "PRODUCER"), ("SERVER", "CONSUMER")
 
@@ -46,6 +49,7 @@ class _Endpoint(Record):
 class _Annotation(Record):
     timestamp: int = 0
     value: str = ""
+    endpoint: Any = None  # only in version 1
 
 
 class Span(Record):
@@ -62,8 +66,7 @@ class Span(Record):
     remote_endpoint: _Endpoint | None = None
     annotations: list[_Annotation] | None = None
     tags: dict[str, Any] | None = None
-    # Only version 1 has this, so such a record is refused rather than misread.
-    binary_annotations: None = None
+    binary_annotations: Any = None  # only in version 1
 
 
 _NOWHERE = _Endpoint()
@@ -197,10 +200,19 @@ def groups(spans: Sequence[Span], complete: bool = False) -> Iterator[model.Grou
     return (_group(span, *family.ids(span), family.failed(span)) for span in spans)
 
 
+def spans(texts: Iterable[typed_json.Text], unusable: typed_json.Unusable) -> list[Span]:
+    """Version 1 is refused: read as version 2, its spans would have no hosts and no kinds."""
+    found = typed_json.each(texts, Span, unusable)
+    for span in found:
+        if span.binary_annotations is not None or any(n.endpoint for n in span.annotations or ()):
+            raise BadInput("this is Zipkin v1, and only v2 is read; export it from /api/v2/traces")
+    return found
+
+
 def _parse(body: bytes, unusable: typed_json.Unusable) -> list[model.Group]:
     texts = typed_json.decode(body, list[msgspec.Raw])
     limits.check(len(texts), limits.REQUEST_PARTS, "spans in one request")
-    return list(groups(typed_json.each(texts, Span, unusable)))
+    return list(groups(spans(texts, unusable)))
 
 
 _decoder = bodies.json_decoder(_parse)

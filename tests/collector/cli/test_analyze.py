@@ -1,5 +1,6 @@
 """`causaltrace analyze`, as a user runs it."""
 
+import dataclasses
 import gzip
 import json
 import re
@@ -72,6 +73,51 @@ def test_corrected_output_never_replaces_the_input(shop):
         result = command("analyze", given, "--corrected", shop)
         assert (result.returncode, shop.read_bytes()) == (2, recorded)
         assert "among the input" in result.stderr
+
+
+@pytest.mark.parametrize("slip", ["no name", "hard link", "standard input", "appended"])
+def test_corrected_output_never_replaces_a_file_that_we_did_not_write(shop, analyze, slip):
+    out = shop.with_name("a.json")
+    if slip == "hard link":
+        out.hardlink_to(shop)
+    elif slip == "appended":
+        analyze(shop, "--corrected", out)
+        out.write_bytes(out.read_bytes() + b'{"resourceSpans":[]}\n')
+    else:
+        out.write_bytes(shop.read_bytes())
+    recorded = out.read_bytes()
+    with out.open("rb") as piped:
+        given = "-" if slip == "standard input" else shop
+        result = command("analyze", "--corrected", out, given, stdin=piped)
+    assert (result.returncode, out.read_bytes() == recorded) == (2, True)
+    assert "is not output of --corrected" in result.stderr
+
+
+def test_corrected_output_replaces_itself_and_yields_to_the_recording(shop, analyze):
+    (out := shop.with_name("a.jsonl")).touch()
+    for _ in range(2):
+        alone, _ = analyze(shop, "--corrected", out)
+    both, _ = analyze(shop.parent)
+    assert both["hosts"] == alone["hosts"]
+    assert "corrected copies of recorded spans (6,000)" in both["notices"][-1]["text"]
+
+
+def test_calls_whose_two_spans_share_an_id_prove_the_same(tmp_path, analyze):
+    spans = traffic(star("search-1", "payments-1"), {"payments-1": -100 * MS})
+    (apart := tmp_path / "apart.pb").write_bytes(protobuf(spans))
+    halves = [dataclasses.replace(s, id=s.parent or s.id, parent=0) for s in spans]
+    (shared := tmp_path / "shared.pb").write_bytes(protobuf(halves))
+    report, hosts = analyze(shared, "--corrected", out := tmp_path / "out.jsonl")
+    assert (report["spans"], hosts["payments"]["status"]) == (len(spans), "skewed")
+    assert hosts["payments"]["high_ns"] == analyze(apart)[1]["payments"]["high_ns"]
+    written = re.findall('"spanId":"(.+?)"', out.read_text())
+    assert sorted(written) == sorted(half.span_id for half in halves)
+
+
+def test_input_without_spans_is_an_error(tmp_path, capfd):
+    (logs := tmp_path / "logs.json").write_text('{"resourceLogs": []}')
+    assert main(["analyze", str(logs)]) == 2
+    assert "logs.json seems to be OTLP logs" in capfd.readouterr().err
 
 
 def test_an_unknown_reference_is_refused_with_the_hosts_to_choose_from(shop):

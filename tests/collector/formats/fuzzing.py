@@ -8,6 +8,7 @@ import json
 import random
 import sys
 import tempfile
+import textwrap
 from pathlib import Path
 
 ODD_VALUES = [
@@ -25,7 +26,10 @@ ODD_KEYS = [
 
 def seeds():
     """Valid input for each target."""
+    from google.protobuf.json_format import MessageToJson
+
     from benchmarks import workload
+    from causaltrace_collector.formats.unpacking import zstd
     from tests.collector.formats import spans, test_files, test_zipkin
 
     rich = spans.span(
@@ -57,11 +61,17 @@ def seeds():
         "resource": {"attributes": {"ip": 1}},
     }
     documents = [json.dumps(each).encode() for each in ({"data": [jaeger]}, console)]
+    stored = jaeger_span | {"tag": {"span@kind": "client"}, "process": {"tag": {"ip": "::2"}}}
+    documents.append(json.dumps({"hits": {"hits": [{"_source": stored}]}}).encode())
+    log = f"started\n{json.dumps(console, indent=4)}\nINFO {json.dumps(console)}\n"
+    logs = [log.encode(), textwrap.indent(log, "web-1  | ").encode()]
+    frames = [test_files.framed(zstd.compress(each[0])) * 2 for each in (otlp_json, protobuf)]
+    otlp_json.append(MessageToJson(message, preserving_proto_field_name=True, indent=None).encode())
     return {
         "protobuf": protobuf,
         "json": otlp_json,
         "zipkin": zipkin,
-        "file": [*documents, *zipkin, otlp_json[0], protobuf[0]],
+        "file": [*documents, *zipkin, otlp_json[0], protobuf[0], *logs, *frames],
     }
 
 
@@ -69,9 +79,11 @@ def check(target, data):
     """Input is refused as bad, or gives a valid table that is written and read back the same."""
     import numpy as np
 
+    from causaltrace_collector.analysis.causality.shared_ids import arranged, repeated
     from causaltrace_collector.formats import encode, files
     from causaltrace_collector.formats.details import details
     from causaltrace_collector.formats.errors import BadInput
+    from causaltrace_collector.store.local import distinct
     from causaltrace_collector.table import CORE, SCHEMA
     from tests.collector.formats.decoding import decode_json, decode_protobuf, decode_zipkin
 
@@ -90,6 +102,7 @@ def check(target, data):
     if not len(spans):
         return
     assert len(details(spans)) == len(spans)
+    assert not len(repeated(arranged(distinct(spans))))
     back = decode_json(encode.to_json(spans)).spans
     assert _rows(back.select(CORE.names)) == _rows(spans.select(CORE.names))
     moved = decode_protobuf(encode.to_protobuf(spans, np.full(len(spans), -12345)))

@@ -61,6 +61,7 @@ CASES = {
     "zipkin spans": lambda: decode_zipkin(b"[%b{}]" % (b"{}," * 1_900_000)),
     "gzipped spaces": lambda: upload(packed(b"", b" ", 2000)),
     "gzipped string": lambda: upload(packed(b'{"a":"', b"x", 2000)),
+    "gzipped log": lambda: upload(packed(b"started\n", b"\n", 2000)),
     "gzipped objects": lambda: upload(
         packed(json_spans(b"")[:-6], b"{},", 100) + gzip.compress(b"{}]}]}]}")
     ),

@@ -1,5 +1,6 @@
 import io
 
+import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
@@ -31,3 +32,35 @@ def test_what_the_real_console_exporter_prints_is_read():
     assert abs(child["start_ns"] - inner.start_time) <= child["resolution_ns"]
     shown = details(batch.spans)[0]
     assert (shown["status_message"], shown["events"][0]["name"]) == ("no stock", "retry")
+
+
+def console_lines(count):
+    printed = io.StringIO()
+    provider = TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter(out=printed)))
+    for number in range(count):
+        provider.get_tracer("test").start_span(f"span {number}").end()
+    return printed.getvalue().splitlines()
+
+
+NOISE = ['INFO:  127.0.0.1 - "GET /{ HTTP/1.1', "[2027-01-02 10:00:00] {'a': [1,", "", "config = {"]
+TIME = "2027-01-02T10:00:00.123456789Z "
+
+
+@pytest.mark.parametrize("prefix", ["", "web-1  | ", f"[pod/web/app] {TIME}", f"{TIME}stdout F "])
+def test_console_spans_are_found_among_the_lines_of_a_log(prefix):
+    lines = []
+    for line in console_lines(3):
+        lines += [line, *{"}": NOISE, '    "links": [],': NOISE[:1]}.get(line, [])]
+    log = "".join(f"{prefix}{line}\r\n" for line in lines)
+    batch = files.read_bytes(log.encode(), "app.log")
+    assert batch.spans["name"].to_pylist() == ["span 0", "span 1", "span 2"]
+    assert [phrase.partition(" (")[0] for phrase in batch.passed_over] == ["other text"]
+
+
+def test_the_lines_of_two_containers_may_alternate_and_the_log_end_anywhere():
+    pairs = zip(console_lines(2)[:-5], console_lines(2)[5:], strict=True)
+    log = "".join(f"web-1 | {web}\napi-1 | {api}\n" for web, api in pairs)
+    batch = files.read_bytes(log.encode(), "t")
+    assert batch.spans["name"].to_pylist() == ["span 0", "span 1"]
+    assert any("cut short" in phrase for phrase in batch.passed_over)

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import pytest
@@ -41,7 +42,7 @@ def cut(text, window, deep=True):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_pieces, "_PIECE_BYTES", 0)
         windows = [text[start : start + window] for start in range(0, len(text), window)]
-        return list(json_pieces.pieces(windows, deep))
+        return list(json_pieces.Pieces(windows, deep))
 
 
 @settings(
@@ -63,3 +64,15 @@ def test_one_resource_is_cut_only_where_that_is_allowed():
     text = json.dumps({"resourceSpans": [group]}).encode()
     assert len(cut(text, 100)) > 10
     assert len(cut(text, 100, deep=False)) == 1
+
+
+@pytest.mark.parametrize("window", [7, 50, 10_000])
+def test_the_rest_of_the_stream_can_be_had_after_any_piece(window, monkeypatch):
+    monkeypatch.setattr(json_pieces, "_PIECE_BYTES", 0)
+    text = "\n".join([json.dumps({"data": [{"n": n} for n in range(20)]}, indent=1)] * 3).encode()
+    windows = [text[start : start + window] for start in range(0, len(text), window)]
+    for count in range(len(cut(text, window))):
+        pieces = json_pieces.Pieces(windows, deep=True)
+        piece = next(itertools.islice(pieces, count, None))
+        line, rest = pieces.rest()
+        assert (line, b"".join(rest)) == (piece.line, text[piece.offset :])

@@ -33,6 +33,7 @@ OUTCOMES = {
     "zipkin spans": "more than 500,000 spans",
     "gzipped spaces": "after decompression",
     "gzipped string": "after decompression",
+    "gzipped log": "lines in one upload",
     "gzipped objects": "more than 2,000,000 JSON objects",
 }
 

@@ -5,6 +5,7 @@ import pytest
 
 from causaltrace_collector.formats import encode, files, zipkin
 from causaltrace_collector.formats.details import details
+from causaltrace_collector.formats.errors import BadInput
 from causaltrace_collector.table import CORE, Flaw, HostSource, Kind
 from tests.collector.formats.decoding import decode_json, decode_zipkin
 
@@ -136,9 +137,20 @@ def test_a_duration_of_about_two_to_the_64_is_flagged():
 
 
 def test_bad_records_are_counted_and_the_rest_kept():
-    bad = [SERVER | {"id": "xyz"}, ROOT | {"timestamp": "noon"}, ROOT | {"binaryAnnotations": []}]
+    bad = [SERVER | {"id": "xyz"}, ROOT | {"timestamp": "noon"}]
     batch = decode(*bad, CLIENT)
-    assert (batch.spans["name"].to_pylist(), batch.unusable.total()) == (["client"], 3)
+    assert (batch.spans["name"].to_pylist(), batch.unusable.total()) == (["client"], 2)
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [{"binaryAnnotations": []}, {"annotations": [{"value": "sr", "endpoint": {"port": 80}}]}],
+)
+def test_version_1_is_refused_and_not_misread(mark):
+    with pytest.raises(BadInput, match="Zipkin v1"):
+        decode(CLIENT, ROOT | mark)
+    with pytest.raises(BadInput, match="Zipkin v1"):
+        files.read_bytes(json.dumps([CLIENT, ROOT | mark]).encode(), "t")
 
 
 def test_written_as_otlp_the_records_mean_the_same():
