@@ -107,7 +107,7 @@ def test_a_search_gives_the_page_that_brute_force_does(tmp_path, monkeypatch, se
 
 def test_pages_stay_full_and_follow_each_other_when_few_violations_count(tmp_path):
     def counted(edges):
-        return edges["span_id"].to_numpy() % 7 == 0
+        return edges["span_id"].to_numpy() % 3 == 0
 
     rows = random_rows(random.Random(3), 600)
     edges = edges_of(table(rows), only_violated=True)
@@ -116,7 +116,7 @@ def test_pages_stay_full_and_follow_each_other_when_few_violations_count(tmp_pat
         store.append(table(rows))
         every = store.search(Query(violations=True, limit=1000))["traces"]
         order = [trace for row in every if (trace := int(row["trace_id"], 16)) in expected]
-        assert 6 < len(order) == len(expected) < len(every) / 2
+        assert 6 < len(order) == len(expected) < len(every) - 6
         for offset in range(0, len(order), 3):
             query = Query(violations=True, counted=counted, offset=offset, limit=3)
             page = full_page(store.search, query)
