@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from causaltrace_collector.cli.errors import Refusal
-from causaltrace_collector.cli.terminal import printable
+from causaltrace_collector.cli.terminal import printable, tolerate_any_encoding
 
 # Each is a module with a docstring, `configure(parser)` and `run(args)`. It imports what is heavy
 # inside `run`, so that help is quick and works without the collector's dependencies.
@@ -18,6 +18,7 @@ _INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    tolerate_any_encoding()
     args = _parser().parse_args(argv)
     try:
         status: int = args.execute(args)
