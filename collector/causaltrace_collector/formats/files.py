@@ -35,6 +35,8 @@ from causaltrace_collector.formats.passed_over import PassedOver
 STANDARD_INPUT = "-"
 # Called with the bytes read so far, and with those of all files unless one is a stream.
 Progress = Callable[[int, int | None], object]
+# Called with the spans and the unpacked bytes read so far. It may raise to stop the reading.
+Weigh = Callable[[int, int], object]
 
 _HEAD_BYTES = 4096
 _SUFFIXES = {".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp", ".log"}
@@ -43,12 +45,13 @@ _NAMED_IN_AN_ERROR = 5
 
 
 class _Run:
-    """An `uploaded` file has a request's limits, since its sender does not own the memory."""
+    """A file that is weighed is an upload. It has limits, as its sender does not own the memory."""
 
     def __init__(
-        self, options: build.Options, progress: Callable[[int], object], uploaded: bool
+        self, options: build.Options, progress: Callable[[int], object], weigh: Weigh | None = None
     ) -> None:
-        self._options, self._progress, self._uploaded = options, progress, uploaded
+        self._options, self._progress, self._weigh = options, progress, weigh
+        uploaded = weigh is not None
         self._json, self._corrected = (json_files.Reader(options, uploaded) for _ in range(2))
         self._batches: list[Batch] = []
         # The files that hold no spans, and what each seems to be.
@@ -67,9 +70,10 @@ class _Run:
 
     def _on_unpacked(self, size: int) -> None:
         self._unpacked += size
-        if self._uploaded:
+        if self._weigh:
             limits.check(self._spans(), limits.UPLOAD_SPANS, "spans in one upload")
             limits.check(self._unpacked, limits.UPLOAD_BYTES, "bytes after decompression")
+            self._weigh(self._spans(), max(self._unpacked, self._done))
 
     def read(self, source: BinaryIO, name: str, optional: bool = False) -> None:
         """An `optional` file is skipped unless its beginning looks like traces."""
@@ -192,7 +196,7 @@ def read(
     sizes = [file.stat().st_size if file and file.is_file() else None for file, _ in files]
     total = None if None in sizes else sum(filter(None, sizes))
     options = build.Options(host_attribute, core_only)
-    run = _Run(options, lambda done: progress and progress(done, total), uploaded=False)
+    run = _Run(options, lambda done: progress and progress(done, total))
     for file, optional in files:
         name = str(file or "standard input")
         with _naming(name), file.open("rb") if file else contextlib.nullcontext() as source:
@@ -200,9 +204,14 @@ def read(
     return run.finish()
 
 
-def read_bytes(data: bytes, name: str, host_attribute: str | None = None) -> Batch:
+def read_bytes(
+    data: bytes,
+    name: str,
+    host_attribute: str | None = None,
+    weigh: Weigh = lambda spans, size: None,
+) -> Batch:
     """A file that was uploaded."""
-    run = _Run(build.Options(host_attribute), lambda done: None, uploaded=True)
+    run = _Run(build.Options(host_attribute), lambda done: None, weigh=weigh)
     with _naming(name):
         run.read(io.BytesIO(data), name)
     return run.finish()

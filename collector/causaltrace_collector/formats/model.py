@@ -3,7 +3,7 @@
 Protobuf's JSON allows null for any field, and Go writes it for an empty list.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Generic, TypeVar
 
 import msgspec
@@ -17,15 +17,19 @@ UInt32 = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 SpanT = TypeVar("SpanT")
 
 STATUS_OK, STATUS_ERROR = 1, 2
-# OTLP asks for numbers, but Tempo and protobuf's own JSON writers give names.
-KINDS: dict[object, int] = {
-    name: int(kind) for kind in Kind for name in (int(kind), f"SPAN_KIND_{kind.name}")
-}
-STATUS_CODES: dict[object, int] = {
-    name: code
-    for code, word in enumerate(["UNSET", "OK", "ERROR"])
-    for name in (code, f"STATUS_CODE_{word}")
-}
+
+
+def _spellings(prefix: str, words: Iterable[str]) -> dict[object, int]:
+    """OTLP asks for numbers, but Tempo and protobuf's own JSON writers give names."""
+    return {
+        spelling: code
+        for code, word in enumerate(words)
+        for spelling in (code, str(code), word, prefix + word)
+    }
+
+
+KINDS = _spellings("SPAN_KIND_", [kind.name for kind in Kind])
+STATUS_CODES = _spellings("STATUS_CODE_", ["UNSET", "OK", "ERROR"])
 
 
 class Record(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):

@@ -3,13 +3,15 @@
 import dataclasses
 import gzip
 import json
+import os
 import re
+import subprocess
 
 import pytest
 
 from causaltrace_collector.cli import main
 from tests.collector.analysis.solved import star, traffic
-from tests.collector.served import MS, command, protobuf
+from tests.collector.served import CAUSALTRACE, MS, command, protobuf
 from tests.programs import sample
 
 
@@ -118,6 +120,13 @@ def test_input_without_spans_is_an_error(tmp_path, capfd):
     (logs := tmp_path / "logs.json").write_text('{"resourceLogs": []}')
     assert main(["analyze", str(logs)]) == 2
     assert "logs.json seems to be OTLP logs" in capfd.readouterr().err
+
+
+def test_piped_output_is_written_whatever_the_code_page_lacks(tmp_path):
+    (path := tmp_path / "t.pb").write_bytes(protobuf(traffic(star("a", "µ-😀"), {})))
+    environment = os.environ | {"PYTHONIOENCODING": "cp932"}
+    printed = subprocess.check_output([*CAUSALTRACE, "analyze", path], env=environment)
+    assert r"u-\U0001f600" in printed.decode("cp932")
 
 
 def test_an_unknown_reference_is_refused_with_the_hosts_to_choose_from(shop):

@@ -215,6 +215,12 @@ def test_otlp_json_is_read_with_its_keys_in_snake_case(kept):
     assert files.read_bytes(text.encode(), "t").spans == expected
 
 
+@pytest.mark.parametrize("kind", [2, "2", "SERVER", "SPAN_KIND_SERVER"])
+def test_a_kind_is_read_however_it_is_spelled(kind):
+    text = JSON.replace('"name":', f'"kind": {json.dumps(kind)}, "name":')
+    assert decode_json(text.encode()).spans["kind"].to_pylist() == [Kind.SERVER]
+
+
 def test_jaegers_spans_are_read_as_elasticsearch_holds_them():
     stored = JAEGER_SPAN | {
         "tags": [{"key": "cached", "type": "bool", "value": "true"}],
@@ -295,6 +301,17 @@ def test_a_file_that_cannot_be_read_names_file_place_and_cause(data, message, tm
     (path := tmp_path / "bad.json").write_bytes(data)
     with pytest.raises(BadInput, match=rf"bad\.json: .*{message}"):
         files.read([path])
+
+
+@pytest.mark.parametrize("save", [bytes, gzip.compress])
+def test_an_upload_is_weighed_as_it_grows_and_can_be_stopped(save):
+    def weigh(spans, size):
+        if spans and size > 2 * limits.MIB:
+            raise MemoryError(spans)
+
+    with pytest.raises(MemoryError) as stopped:
+        files.read_bytes(save(JSON.encode() * 20_000), "t", weigh=weigh)
+    assert stopped.value.args[0] < 10_000
 
 
 def test_a_missing_file_is_named(tmp_path):
