@@ -1,7 +1,8 @@
 """What a stock span costs with the ClickHouse store, for sizing. The engine is chDB.
 
 Spans are appended 20,000 at a time and folded 400,000 at a time. ClickHouse's figures are the CPU
-time of the engine's process, its HTTP front included.
+time of the engine's process, its HTTP front included. The front holds asynchronous inserts as a
+server does.
 """
 
 import argparse
@@ -37,7 +38,10 @@ def main() -> None:
         @contextmanager
         def timed(what):
             ours, theirs = time.process_time(), cpu_s(engine.pid)
+            began = time.perf_counter()
             yield
+            if what == "inserting":
+                seconds["One collector appending, on the wall"] += time.perf_counter() - began
             seconds["Collector: decoding and sending"] += time.process_time() - ours
             seconds[f"ClickHouse: {what}"] += cpu_s(engine.pid) - theirs
 

@@ -1,4 +1,4 @@
-"""Copy an embedded store into a new ClickHouse database. Stop its collector first."""
+"""Copy a store into a new ClickHouse database. Stop its collectors first."""
 
 import argparse
 from contextlib import closing
@@ -9,7 +9,15 @@ from causaltrace_collector.cli.errors import Refusal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", type=Path, metavar="DIR", help="the embedded store; it is kept")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument(
+        "data", nargs="?", type=Path, metavar="DIR", help="an embedded store; it is kept"
+    )
+    source.add_argument(
+        "--from-database",
+        metavar="NAME",
+        help="a database on the same cluster whose tables are not replicated; it is kept",
+    )
     options.add(parser, "--clickhouse", type=options.url, metavar="URL", help="where to copy it")
     options.add(
         parser,
@@ -30,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
 
     try:
         from causaltrace_collector.store.clickhouse import ClickHouseStore
-        from causaltrace_collector.store.clickhouse.migration import migrate
+        from causaltrace_collector.store.clickhouse.migration import gather_replicas, migrate
     except ModuleNotFoundError:
         raise Refusal(
             "this needs ClickHouse's client: pip install 'causaltrace[clickhouse]'"
@@ -38,12 +46,11 @@ def run(args: argparse.Namespace) -> int:
 
     if not args.clickhouse:
         raise Refusal("say where to copy the store, with --clickhouse URL")
-    if not (args.data / MARKER).exists():
+    if args.data and not (args.data / MARKER).exists():
         raise Refusal(f"there is no causaltrace store in {args.data}")
     total = 0
     try:
         with (
-            closing(EmbeddedStore(args.data)) as source,
             closing(ClickHouseStore(args.clickhouse, args.retention)) as target,
             Console(stderr=True).status("Copying") as status,
         ):
@@ -53,8 +60,13 @@ def run(args: argparse.Namespace) -> int:
                 total += count
                 status.update(f"Copied {total:,} spans")
 
-            migrate(source, target, copied)
+            if args.data:
+                with closing(EmbeddedStore(args.data)) as source:
+                    migrate(source, target, copied)
+            else:
+                copied(gather_replicas(args.from_database, target))
     except (CannotOpen, Unavailable) as error:
         raise Refusal(str(error)) from error
-    print(f"Copied {total:,} spans, with the evidence and the alerts. {args.data} was kept.")
+    rest = "the evidence and the alerts" if args.data else "the alerts"
+    print(f"Copied {total:,} spans, with {rest}. {args.data or args.from_database} was kept.")
     return 0

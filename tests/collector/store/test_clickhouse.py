@@ -62,9 +62,9 @@ def test_an_append_cut_off_at_its_commit_is_counted_once_when_resent(connect, mo
     store, other = connect(), connect()
     insert = store.connection.insert
 
-    def cut_off(name, rows):
+    def cut_off(name, rows, large=False):
         if name != "appends" or landed:
-            insert(name, rows)
+            insert(name, rows, large)
         if name == "appends":
             raise Unavailable("the connection broke")
 

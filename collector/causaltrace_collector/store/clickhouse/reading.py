@@ -6,11 +6,18 @@ from functools import partial
 
 import pyarrow as pa
 
+from causaltrace_collector.analysis.causality.shared_ids import arranged
 from causaltrace_collector.store import local
 from causaltrace_collector.store.clickhouse.conditions import where
 from causaltrace_collector.store.clickhouse.connection import Connection
 from causaltrace_collector.store.clickhouse.folding import Position, within
-from causaltrace_collector.store.clickhouse.schema import SECOND, arrived, names, of_traces
+from causaltrace_collector.store.clickhouse.schema import (
+    SECOND,
+    SPAN_IDENTITY,
+    arrived,
+    names,
+    of_traces,
+)
 from causaltrace_collector.store.facets import LATEST_OPERATIONS, facets
 from causaltrace_collector.store.identity import TraceIds
 from causaltrace_collector.store.protocol import BATCH_ROWS, Facets, Page, Parameters, Query
@@ -28,7 +35,7 @@ class Reader:
     horizon_ns: int
 
     def traces(self, trace_ids: Sequence[int], schema: pa.Schema) -> pa.Table:
-        return local.distinct(self._spans_of(TraceIds.from_ints(trace_ids), schema))
+        return arranged(local.distinct(self._spans_of(TraceIds.from_ints(trace_ids), schema)))
 
     def _spans_of(self, traces: TraceIds, schema: pa.Schema) -> pa.Table:
         sql = f"SELECT {names(schema)} FROM spans ORDER BY arrived_ns"
@@ -86,11 +93,11 @@ class Reader:
                 return
             window = f"{arrived(after_ns, ends['end_ns'])} AND {counted}"
             traces = of_traces(f"SELECT trace_hi, trace_lo FROM span_rows WHERE {window}")
-            earlier = f"""SELECT trace_hi, trace_lo, span_id FROM span_rows
+            earlier = f"""SELECT {SPAN_IDENTITY} FROM span_rows
                 WHERE {traces} AND {arrived(self.horizon_ns, after_ns)} AND {counted}"""
             spans = self._select(
-                f"{window} AND (trace_hi, trace_lo, span_id) NOT IN ({earlier})",
-                "SELECT * FROM spans ORDER BY arrived_ns LIMIT 1 BY trace_hi, trace_lo, span_id",
+                f"{window} AND ({SPAN_IDENTITY}) NOT IN ({earlier})",
+                f"SELECT * FROM spans ORDER BY arrived_ns LIMIT 1 BY {SPAN_IDENTITY}",
             ).cast(SCHEMA)
             for start in range(0, len(spans), BATCH_ROWS):
                 yield spans[start : start + BATCH_ROWS]

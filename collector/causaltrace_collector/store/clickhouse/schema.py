@@ -8,13 +8,17 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from causaltrace_collector.store.clickhouse.connection import Connection
-from causaltrace_collector.store.protocol import CannotOpen
+from causaltrace_collector.analysis.causality.shared_ids import DISTINGUISHING, START_GRAIN_NS
 from causaltrace_collector.table import CORE, SCHEMA, WRITE
 
 FORMAT = 1
 SECOND = 10**9
 _SLOT_NS = 10 * SECOND
+# Rows of `span_rows` that agree in these are copies of one span.
+SPAN_IDENTITY = ", ".join(
+    f"intDiv(start_ns, {START_GRAIN_NS})" if name == "start_ns" else name
+    for name in ("trace_hi", "trace_lo", "span_id", *DISTINGUISHING)
+)
 
 TYPES = {
     pa.bool_(): "Bool",
@@ -28,7 +32,7 @@ TYPES = {
     pa.binary(): "String",
 }
 _FEW_VALUES = {"service", "name", "host", "host_name", "pod", "instance", "resource", "scope"}
-_ARRIVAL = "toDateTime(intDiv(arrived_ns, 1000000000), 'UTC')"
+ARRIVAL = "toDateTime(intDiv(arrived_ns, 1000000000), 'UTC')"
 _BY_TRACE = "cityHash64(trace_hi, trace_lo)"
 _SYNCED = "fsync_after_insert = 1, fsync_part_directory = 1"
 _TRACE = "trace_hi UInt64, trace_lo UInt64"
@@ -46,7 +50,7 @@ def _columns(schema: pa.Schema) -> str:
 
 
 @dataclass(frozen=True)
-class _Table:
+class Table:
     name: str
     columns: str
     order: str
@@ -59,13 +63,15 @@ class _Table:
     settings: str = _SYNCED
     # A SELECT from `{spans}` that fills it.
     view: str | None = None
+    # Columns that the first release lacked. It still reads and writes a table that has them.
+    added: tuple[str, ...] = ()
 
 
-_DAILY = f"toDate({_ARRIVAL})"
+_DAILY = f"toDate({ARRIVAL})"
 _WHOLE_PARTS = f"{_SYNCED}, ttl_only_drop_parts = 1"
 _LOOK_UP = f"{_SYNCED}, index_granularity = 256"
-_TABLES = [
-    _Table(
+TABLES = [
+    Table(
         "span_rows",
         f"{_columns(SCHEMA)}, writer UInt64 CODEC(ZSTD(1)), "
         f"slot Int64 MATERIALIZED intDiv(arrived_ns, {_SLOT_NS}) CODEC(ZSTD(1))",
@@ -74,7 +80,7 @@ _TABLES = [
         partition=_DAILY,
         settings=_WHOLE_PARTS,
     ),
-    _Table(
+    Table(
         "traces",
         f"{_TRACE}, slot Int64, arrived_ns Int64",
         order="trace_lo, trace_hi, slot",
@@ -85,7 +91,7 @@ _TABLES = [
             SELECT trace_hi, trace_lo, intDiv(arrived_ns, {_SLOT_NS}) AS own_slot,
                 max(arrived_ns) AS latest FROM {{spans}} GROUP BY trace_hi, trace_lo, own_slot)""",
     ),
-    _Table(
+    Table(
         "links",
         f"link_hi UInt64, link_lo UInt64, {_TRACE}, arrived_ns Int64",
         order="link_lo",
@@ -94,7 +100,7 @@ _TABLES = [
         view="""SELECT link_hi, link_lo, trace_hi, trace_lo, arrived_ns FROM {spans}
             ARRAY JOIN link_trace_hi AS link_hi, link_trace_lo AS link_lo""",
     ),
-    _Table(
+    Table(
         "operations",
         "service String, name String, arrived_ns Int64",
         order="service, name",
@@ -102,26 +108,28 @@ _TABLES = [
         view="""SELECT service, name, latest AS arrived_ns FROM (
             SELECT service, name, max(arrived_ns) AS latest FROM {spans} GROUP BY service, name)""",
     ),
-    _Table("violated", f"{_TRACE}, arrived_ns Int64", order="trace_lo", shard=_BY_TRACE),
+    Table("violated", f"{_TRACE}, arrived_ns Int64", order="trace_lo", shard=_BY_TRACE),
     # An append counts once its row is here, by when all its spans are on their shards.
-    _Table(
+    Table(
         "appends",
         "writer UInt64, arrived_ns Int64, span_count UInt64, exports String CODEC(ZSTD(1))",
         order="arrived_ns",
+        added=("previous_ns Int64",),
         partition=_DAILY,
         settings=_WHOLE_PARTS,
     ),
     # What each fold reads, gathered once for the several queries of the analysis.
-    _Table(
+    Table(
         "folding",
         f"fold UInt64, made DateTime('UTC') DEFAULT now(), {_columns(CORE)}, fresh Bool",
         order="fold",
+        added=("total UInt64",),
         shard=_BY_TRACE,
         partition="toStartOfFiveMinutes(made)",
         lifetime=900,
         settings="ttl_only_drop_parts = 1, merge_with_ttl_timeout = 300",
     ),
-    _Table(
+    Table(
         "collectors",
         "id UInt64, arrived_ns Int64, since_ns Int64, settled_ns Int64, gone Bool",
         order="id",
@@ -129,7 +137,7 @@ _TABLES = [
         lifetime=3600,
         settings="merge_with_ttl_timeout = 3600",
     ),
-    _Table(
+    Table(
         "state",
         "name String, version Int64, data String CODEC(ZSTD(1))",
         order="name",
@@ -137,66 +145,6 @@ _TABLES = [
         lifetime=0,
     ),
 ]
-
-
-def create(connection: Connection, retention_ns: int) -> None:
-    """Make what is missing, and bring the tables' TTL into line with the retention."""
-    on = f"ON CLUSTER {connection.cluster}" if connection.cluster else ""
-    database, suffix = connection.database, "_shard" if connection.cluster else ""
-    comments = connection.query(
-        "SELECT name, comment FROM system.tables WHERE database = $database", {"database": database}
-    )
-    existing = dict(zip(*comments.to_pydict().values(), strict=True))
-    _check_format(database, existing, f"span_rows{suffix}")
-    # A user may have been given a database, and no right to make one.
-    if on or not len(
-        connection.query("SELECT 1 FROM system.databases WHERE name = $name", {"name": database})
-    ):
-        connection.command(f"CREATE DATABASE IF NOT EXISTS {database} {on}")
-    for table in _TABLES:
-        stored, shared = f"{database}.{table.name}{suffix}", f"{database}.{table.name}"
-        seconds = -(-retention_ns // SECOND) if table.lifetime is None else table.lifetime
-        since = "made" if table.name == "folding" else _ARRIVAL
-        ttl = f"TTL {since} + INTERVAL {min(seconds, 50 * 365 * 86400)} SECOND" if seconds else ""
-        comment = f"causaltrace {FORMAT} {seconds}"
-        if (found := existing.get(table.name + suffix)) is None:
-            connection.command(
-                f"""CREATE TABLE IF NOT EXISTS {stored} {on} ({table.columns})
-                ENGINE = {table.engine} PARTITION BY {table.partition} ORDER BY ({table.order})
-                {ttl} SETTINGS {table.settings}, materialize_ttl_recalculate_only = 1
-                COMMENT '{comment}'"""
-            )
-        elif found != comment:
-            connection.command(f"ALTER TABLE {stored} {on} MODIFY {ttl}")
-            connection.command(f"ALTER TABLE {stored} {on} MODIFY COMMENT '{comment}'")
-        if on and table.name not in existing:
-            shards = f"{connection.cluster}, {database}, {table.name}{suffix}, {table.shard}"
-            connection.command(
-                f"""CREATE TABLE IF NOT EXISTS {shared} {on} AS {stored}
-                ENGINE = Distributed({shards})"""
-            )
-        if table.view and f"{table.name}_view" not in existing:
-            connection.command(
-                f"""CREATE MATERIALIZED VIEW IF NOT EXISTS {shared}_view {on} TO {stored}
-                AS {table.view.format(spans=f"{database}.span_rows{suffix}")}"""
-            )
-    connection.enter_database()
-
-
-def _check_format(database: str, comments: dict[str, str], first: str) -> None:
-    if not comments:
-        return
-    words = comments.get(first, "").split()
-    if words[:1] != ["causaltrace"]:
-        raise CannotOpen(
-            f"the ClickHouse database {database} holds other tables, or was made with another "
-            "?cluster= setting; name a database of its own in the URL's path"
-        )
-    if int(words[1]) > FORMAT:
-        raise CannotOpen(
-            f"the ClickHouse database {database} has format {words[1]}, and this release reads "
-            f"up to {FORMAT}; upgrade causaltrace"
-        )
 
 
 def arrived(after_ns: int, until_ns: int | None = None) -> str:

@@ -12,11 +12,12 @@ import pyarrow as pa
 from causaltrace_collector.analysis.evidence import Evidence, Probe
 from causaltrace_collector.sparse import unpacked
 from causaltrace_collector.store.arrival import ArrivalClock, arrived_at
-from causaltrace_collector.store.clickhouse.connection import Connection
+from causaltrace_collector.store.clickhouse.connection import Connection, is_large
+from causaltrace_collector.store.clickhouse.creation import create
 from causaltrace_collector.store.clickhouse.folding import Checkpoint, fold
 from causaltrace_collector.store.clickhouse.peers import Peers
 from causaltrace_collector.store.clickhouse.reading import Reader
-from causaltrace_collector.store.clickhouse.schema import SECOND, create
+from causaltrace_collector.store.clickhouse.schema import SECOND
 from causaltrace_collector.store.identity import TraceIds
 from causaltrace_collector.store.limits import Limits
 from causaltrace_collector.store.protocol import (
@@ -52,7 +53,7 @@ class ClickHouseStore:
             raise CannotOpen(str(error)) from error
         self._limits = Limits()
         self._folding, self._writing, self._lock = (threading.Lock() for _ in range(3))
-        self._writer = secrets.randbits(63)
+        self._writer, self._written_ns = secrets.randbits(63), 0
         self._writing_ns: int | None = None  # the arrival time of the append under way
         self._folded = self._saved = Checkpoint()
         self._tended_ns = 0
@@ -84,24 +85,28 @@ class ClickHouseStore:
             commit = {
                 "writer": self._writer,
                 "arrived_ns": arrived_ns,
+                "previous_ns": self._written_ns,
                 "span_count": len(spans),
                 "exports": msgspec.json.encode(list(exports)),
             }
             try:
-                self.insert_spans(arrived_at(spans, arrived_ns), self._writer)
-                self.connection.insert("appends", pa.Table.from_pylist([commit]))
+                large = self.insert_spans(arrived_at(spans, arrived_ns), self._writer)
+                self.connection.insert("appends", pa.Table.from_pylist([commit]), large)
+                self._written_ns = arrived_ns
             except BaseException:
                 # Some of the spans may be there, or yet come. No later commit may cover them.
-                self._writer = secrets.randbits(63)
+                self._writer, self._written_ns = secrets.randbits(63), 0
                 raise
             finally:
                 self._writing_ns = None
         return refused
 
-    def insert_spans(self, spans: pa.Table, writer: int) -> None:
-        if len(spans):
-            rows = unpacked(spans).append_column("writer", pa.repeat(writer, len(spans)))
+    def insert_spans(self, spans: pa.Table, writer: int) -> bool:
+        """Returns whether that was a large insert."""
+        rows = unpacked(spans).append_column("writer", pa.repeat(writer, len(spans)))
+        if len(rows):
             self.connection.insert("span_rows", rows)
+        return is_large(rows)
 
     def _catch_up(self) -> Checkpoint:
         with self._folding:

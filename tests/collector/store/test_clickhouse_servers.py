@@ -1,0 +1,196 @@
+"""ClickHouse as it is deployed: replicated, lagging, slow to take small inserts, old or hung."""
+
+import itertools
+import time
+from contextlib import closing
+
+import psutil
+import pytest
+from clickhouse_connect.driver.httpclient import HttpClient
+
+from causaltrace_collector.store.clickhouse import (
+    ClickHouseStore,
+    connection,
+    creation,
+    deadlines,
+    folding,
+    replicas,
+)
+from causaltrace_collector.store.clickhouse.connection import Connection
+from causaltrace_collector.store.clickhouse.schema import TABLES
+from causaltrace_collector.store.protocol import CannotOpen, Query, Unavailable
+from tests.collector.served import PROTOBUF, calls, command, protobuf, serving
+from tests.collector.store.chdb_front import clickhouse
+from tests.collector.store.spans import (
+    everything,
+    in_memory,
+    rows_of,
+    scattered,
+    table,
+    traffic,
+    verdict,
+)
+from tests.programs import eventually
+
+ROWS = traffic(seed=12, traces=30)
+
+
+@pytest.fixture
+def store(new_database):
+    with closing(ClickHouseStore(new_database())) as store:
+        yield store
+
+
+def test_replicas_that_lag_hide_no_violation(new_database):
+    with closing(ClickHouseStore(new_database("lagging"))) as store:
+        for batch in scattered(ROWS, seed=1, batches=3):
+            store.append(batch)
+            store.evidence()
+        eventually(lambda: verdict(store)["spans"] == len(ROWS))
+        assert verdict(store) == verdict(in_memory(ROWS))
+
+
+def hide(store, name, condition):
+    """Take rows away, as if they had not reached this replica. Returns what brings them."""
+    rows = store.connection.query(f"SELECT * FROM {name} WHERE {condition}")
+    store.connection.command(
+        f"ALTER TABLE {name} DELETE WHERE {condition} SETTINGS mutations_sync = 1"
+    )
+    return lambda: store.connection.insert(name, rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "condition"),
+    [
+        ("span_rows", "host = 'db-1' AND arrived_ns > {}"),
+        ("span_rows", "host = 'db-1' AND arrived_ns < {}"),
+        ("traces", "trace_lo % 2"),
+    ],
+    ids=["new spans", "earlier spans", "the index"],
+)
+def test_a_fold_waits_for_what_it_cannot_see_and_says_so(store, monkeypatch, name, condition):
+    monkeypatch.setattr(replicas, "PATIENCE_S", 0)
+    store.append(table(ROWS[::2]))
+    store.evidence()
+    between_ns = store.now_ns()
+    store.append(table(ROWS[1::2]))
+    bring = hide(store, name, condition.format(between_ns))
+    with pytest.raises(Unavailable, match="a replica lags"):
+        store.evidence()
+    bring()
+    assert verdict(store) == verdict(in_memory(ROWS))
+
+
+def test_a_fold_does_not_pass_an_append_that_it_cannot_see(store):
+    store.append(table(ROWS[:50]))
+    bring = hide(store, "appends", "true")
+    store.append(table(ROWS[50:]))
+    assert verdict(store)["spans"] == 0
+    bring()
+    assert verdict(store) == verdict(in_memory(ROWS))
+
+
+def test_what_is_lost_for_good_does_not_stop_the_analysis_for_good(store, monkeypatch):
+    for rows in ROWS[:50], ROWS[50:]:
+        store.append(table(rows))
+    hide(store, "appends", "span_count = 50")
+    hide(store, "span_rows", "host = 'db-1'")
+    monkeypatch.setattr(folding, "LONGEST_LAG_NS", 0)
+    assert verdict(store)["spans"] == sum(row["host"] != "db-1" for row in ROWS[50:])
+
+
+def test_a_cluster_with_replicas_gets_replicated_tables(new_database, monkeypatch):
+    sent, send = [], Connection.command
+    monkeypatch.setattr(Connection, "command", lambda *call: sent.append(call[1]) or send(*call))
+    with closing(ClickHouseStore(f"{new_database()}?cluster=two")) as store:
+        assert store.connection._client.get_client_setting("load_balancing") == "in_order"
+    engines = [sql.split("ENGINE = ")[1] for sql in sent if "MergeTree" in sql]
+    assert [engine.startswith("Replicated") for engine in engines] == [True] * len(TABLES)
+
+
+def test_plain_tables_on_replicas_are_refused_until_they_are_gathered(new_database, monkeypatch):
+    old, new = (f"{new_database()}?cluster=two" for _ in range(2))
+    with monkeypatch.context() as patch:
+        patch.setattr(creation, "_replicated", lambda *_: False)
+        with closing(ClickHouseStore(old)) as store:
+            store.append(table(ROWS))
+            store.save("alerts", b"firing")
+            name = store.connection.database
+    with pytest.raises(CannotOpen, match=f"not replicated.*migrate --from-database {name} "):
+        ClickHouseStore(old)
+    done = command("migrate", "--from-database", name, "--clickhouse", new)
+    assert done.returncode == 0, done.stderr
+    # The front made the new tables plain as well.
+    monkeypatch.setattr(creation, "_replicated", lambda *_: False)
+    with closing(ClickHouseStore(new)) as store:
+        assert (verdict(store), store.load("alerts")) == (verdict(in_memory(ROWS)), b"firing")
+        assert everything(store) == rows_of(table(ROWS))
+        assert store.search(Query(violations=True))["traces"]
+
+
+@pytest.mark.parametrize("cluster", [None, "one"])
+def test_tables_of_the_first_release_open_whole(new_database, cluster):
+    url = new_database() + (f"?cluster={cluster}" if cluster else "")
+    with closing(ClickHouseStore(url)) as store:
+        store.append(table(ROWS[:50]))
+        for each in TABLES:
+            names = {each.name, creation.stored_name(each.name, cluster)}
+            for name, column in itertools.product(names, each.added):
+                store.connection.command(f"ALTER TABLE {name} DROP COLUMN {column.split()[0]}")
+    with closing(ClickHouseStore(url)) as store:
+        store.append(table(ROWS[50:]))
+        assert verdict(store) == verdict(in_memory(ROWS))
+
+
+def test_only_a_small_append_waits_for_others(store, monkeypatch):
+    held, insert = [], HttpClient.insert_arrow
+
+    def noted(client, name, rows, settings):
+        if name != "collectors":
+            held.append(bool(settings.get("async_insert")))
+        return insert(client, name, rows, settings=settings)
+
+    monkeypatch.setattr(HttpClient, "insert_arrow", noted)
+    store.append(table(ROWS[:5]))
+    store.append(table(ROWS * 20))
+    assert held == [True, True, False, False]
+
+
+def test_an_old_server_is_refused_with_the_version_needed(new_database, monkeypatch):
+    monkeypatch.setattr(connection, "LOWEST_VERSION", "99.1")
+    with pytest.raises(CannotOpen, match=r"this is ClickHouse 2\d.* needs 99\.1 or later"):
+        ClickHouseStore(new_database())
+
+
+def test_a_slow_call_to_a_live_server_is_waited_for_up_to_its_limit(monkeypatch):
+    monkeypatch.setattr(deadlines, "TICK_S", 0.1)
+    bounded = deadlines.Deadlines(ping=lambda: None)
+    assert bounded.call(lambda: time.sleep(1) or "done", limit_s=60) == "done"
+    with pytest.raises(Unavailable, match=r"more than 0\.2 s"):
+        bounded.call(lambda: time.sleep(60), limit_s=0.2)
+
+
+@pytest.mark.usefixtures("new_database")
+def test_a_hung_server_hangs_neither_senders_nor_readers_nor_the_exit(tmp_path):
+    body = protobuf(calls("web-1", "db-1"))
+    with (
+        clickhouse(tmp_path) as own_database,
+        serving("collector", "--clickhouse", own_database()) as served,
+    ):
+        (engine,) = (c for c in psutil.Process().children() if str(tmp_path) in c.cmdline())
+
+        def send():
+            # Far less than the client's own five minutes, and far more than a loaded machine needs.
+            return served.http.post("/v1/traces", content=body, headers=PROTOBUF, timeout=45)
+
+        try:
+            engine.suspend()
+            assert send().status_code == 503
+            served.http.get("/metrics", timeout=45)
+            engine.resume()
+            eventually(lambda: send().is_success)
+            engine.suspend()
+            served.process.terminate()
+            served.process.wait(45)
+        finally:
+            engine.resume()

@@ -1,0 +1,86 @@
+"""Every store keeps different spans that share an id, whenever each of them arrives."""
+
+import random
+
+import pytest
+
+from causaltrace_collector.store.protocol import Query
+from causaltrace_collector.table import Kind
+from tests.collector.store.spans import (
+    MS,
+    everything,
+    in_memory,
+    scattered,
+    span,
+    table,
+    verdict,
+)
+from tests.collector.store.test_conformance import LIVE, opened
+
+
+def chain(trace, at_ns, shared):
+    """web calls api, which answers, and only then calls db. The clock of db is behind."""
+    served = (lambda call: call) if shared else (lambda call: call + 10)
+
+    def call(number, parent, client, server, at_ns):
+        asked = span(trace, number, client, at_ns, 3 * MS, kind=Kind.CLIENT, parent_id=parent)
+        answer = span(trace, served(number), server, at_ns + MS, kind=Kind.SERVER)
+        return [asked | {"answered": True}, answer | {"parent_id": parent if shared else number}]
+
+    return [
+        *call(1, 0, "web-1", "api-1", at_ns),
+        *call(2, served(1), "api-1", "api-2", at_ns + 20 * MS),
+        *call(3, served(2), "api-2", "db-1", at_ns + 40 * MS),
+        span(trace, 4, "db-1", at_ns + 41 * MS, parent_id=served(3)),
+    ]
+
+
+def chains(shared):
+    return [row for n in range(1, 13) for row in chain(n, n * 100 * MS, shared)]
+
+
+def proven(store):
+    """A violation may name a server span by either of its ids."""
+    found = verdict(store)
+    return found | {"violations": len(found["violations"])}
+
+
+@pytest.fixture(params=["memory", *LIVE])
+def store(request, tmp_path):
+    with opened(request, request.param, tmp_path) as store:
+        yield store
+
+
+@pytest.mark.parametrize("order", ["api-1 last", "scattered"])
+def test_shared_ids_prove_what_separate_ids_do(store, order):
+    rows = chains(shared=True)
+    # Without the spans of api-1, api-2 seems to serve a call that web has had its answer to.
+    hosts = "api-2", "web-1", "db-1", "api-1"
+    by_host = [table(row for row in rows if row["host"] == host) for host in hosts]
+    for batch in scattered(rows, seed=1, batches=4) if order == "scattered" else by_host:
+        store.append(batch)
+        store.evidence()
+    expected = proven(in_memory(chains(shared=False)))
+    assert (expected["spans"], expected["violation_count"]) == (len(rows), 12)
+    assert proven(store) == expected
+
+
+def test_a_trace_is_shown_as_a_tree_and_passed_on_as_recorded(store):
+    rows = chain(1, 0, shared=True)
+    for row in random.Random(1).sample(rows * 2, 2 * len(rows)):
+        store.append(table([row]))
+    spans = store.trace(1).to_pylist()
+    by_id = {row["span_id"]: row for row in spans}
+    path = [by_id[4]]
+    while path[-1]["parent_id"]:
+        path.append(by_id[path[-1]["parent_id"]])
+    assert [(row["host"], row["kind"]) for row in reversed(path)] == [
+        (row["host"], row["kind"]) for row in rows
+    ]
+    assert [row["spans"] for row in store.search(Query())["traces"]] == [len(spans)] == [7]
+    assert [row["span_id"] for row in everything(store)] == [1, 1, 2, 2, 3, 3, 4]
+
+
+def test_a_copy_in_microseconds_is_still_a_copy(store):
+    store.append(table([span(1, 1, at_ns=1_234), span(1, 1, at_ns=1_000), span(1, 1, at_ns=2_000)]))
+    assert len(store.trace(1)) == verdict(store)["spans"] == 2
