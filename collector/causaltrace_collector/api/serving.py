@@ -1,6 +1,7 @@
 """Runs the app on its sockets until the process is told to stop."""
 
 import asyncio
+import asyncio.sslproto
 import contextlib
 import errno
 import gc
@@ -15,18 +16,21 @@ from pathlib import Path
 import anyio.to_thread
 import uvicorn
 from starlette.middleware.gzip import GZipMiddleware
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from causaltrace_collector.api import connections
 from causaltrace_collector.api.access import Access, Right, is_loopback
 from causaltrace_collector.api.app import create_app
+from causaltrace_collector.api.connections import Listener
 from causaltrace_collector.api.state import Collector
 
 # Queries share the cores and the memory with ingest, so only a few run at a time.
 _QUERIES_AT_ONCE = 8
-# Longer than exporters' and load balancers' pauses, so that we never close as they begin to send.
-_KEEP_ALIVE_S = 75
+# Longer than the pauses of exporters, probes and load balancers, so that we never close as they
+# begin to send.
+_KEEP_ALIVE_S = 300
 _GRACE_S = 10
-_MAX_HEADER_BYTES = 2**16
+# Each connection with TLS holds a buffer, which by default is four times as large.
+_TLS_BUFFER_BYTES = 2**16
 
 
 class CannotListen(Exception):
@@ -52,11 +56,9 @@ def authority(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def bind(host: str, port: int) -> socket.socket:
+def bind(host: str, port: int) -> Listener:
     """Claim the port, before anything slow is done. It accepts nothing until it is served."""
-    listener = socket.socket(
-        socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP
-    )
+    listener = Listener(socket.AF_INET6 if ":" in host else socket.AF_INET)
     # Elsewhere this allows a quick restart; on Windows it would allow two owners.
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name != "nt")
     with _claiming(listener, host, port):
@@ -77,26 +79,6 @@ def _claiming(listener: socket.socket, host: str, port: int) -> Iterator[None]:
         ) from error
 
 
-class _BoundedHeaders(HttpToolsProtocol):
-    """The parser would hold endless headers in memory, before any token is checked."""
-
-    _header_bytes = 0
-
-    def data_received(self, data: bytes) -> None:
-        self._header_bytes += len(data)
-        super().data_received(data)
-        if self._header_bytes > _MAX_HEADER_BYTES:
-            self.transport.close()
-
-    def on_body(self, body: bytes) -> None:
-        self._header_bytes = 0
-        super().on_body(body)
-
-    def on_message_complete(self) -> None:
-        self._header_bytes = 0
-        super().on_message_complete()
-
-
 class _Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, ready: Callable[[], None]) -> None:
         super().__init__(config)
@@ -110,7 +92,7 @@ class _Server(uvicorn.Server):
 def serve(
     collector: Collector,
     access: Access,
-    listener: socket.socket,
+    listener: Listener,
     ready: Callable[[], None],
     tls: Tls | None = None,
     grpc_port: int | None = None,
@@ -118,9 +100,15 @@ def serve(
     """Return after SIGINT or SIGTERM, once the requests under way are answered."""
     host, port = listener.getsockname()[:2]
     app = create_app(collector, access)
+    ports = 2 if grpc_port else 1
+    each = connections.MAX_TLS_CONNECTIONS if tls else connections.MAX_CONNECTIONS
+    listener.most, listener.plain = connections.make_room(ports * each) // ports, not tls
+    asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER_BYTES
     config = uvicorn.Config(
         app if is_loopback(host) else GZipMiddleware(app, minimum_size=16_384, compresslevel=1),
-        http=_BoundedHeaders,
+        http=connections.protocol_for(listener),
+        # uvloop would accept connections without asking the listener.
+        loop="asyncio",
         ws="none",
         lifespan="off",
         log_config=None,
@@ -143,7 +131,9 @@ def serve(
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(collector.intake.close)
             if grpc_port:
-                await _serve_grpc(stack, collector, access, authority(host, grpc_port), tls)
+                await _serve_grpc(
+                    stack, collector, access, authority(host, grpc_port), tls, listener.most
+                )
             # Two processes that start together can both bind; only one can listen.
             with _claiming(listener, host, port):
                 listener.listen()
@@ -162,6 +152,7 @@ async def _serve_grpc(
     access: Access,
     address: str,
     tls: Tls | None,
+    most_connections: int,
 ) -> None:
     from causaltrace_collector.ingest import grpc
 
@@ -170,7 +161,7 @@ async def _serve_grpc(
 
     pair = (tls.key.read_bytes(), tls.certificate.read_bytes()) if tls else None
     try:
-        server = await grpc.start(collector.intake, may_write, address, pair)
+        server = await grpc.start(collector.intake, may_write, address, pair, most_connections)
     except RuntimeError as error:
         raise CannotListen(
             f"cannot listen for gRPC on {address}. Stop what uses it, or change --grpc-port."

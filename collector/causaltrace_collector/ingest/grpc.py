@@ -83,7 +83,11 @@ async def _throttle(context: Context, cause: str) -> NoReturn:
 
 
 async def start(
-    intake: Intake, may_write: Callable[[str], bool], address: str, tls: tuple[bytes, bytes] | None
+    intake: Intake,
+    may_write: Callable[[str], bool],
+    address: str,
+    tls: tuple[bytes, bytes] | None,
+    most_connections: int,
 ) -> grpc.aio.Server:
     """Serve at `address`, or raise RuntimeError. `tls` is a private key and a certificate chain."""
     services = _Services(intake, may_write)
@@ -101,7 +105,8 @@ async def start(
         )
         for signal, export in exports.items()
     ]
-    server = grpc.aio.server(handlers=handlers, options=_OPTIONS)
+    limit = ("grpc.max_allowed_incoming_connections", most_connections)
+    server = grpc.aio.server(handlers=handlers, options=(*_OPTIONS, limit))
     if tls:
         server.add_secure_port(address, grpc.ssl_server_credentials([tls]))
     else:
