@@ -49,6 +49,18 @@ def unpacked(spans: pa.Table) -> pa.Table:
     return spans
 
 
+def unpacked_bytes(spans: pa.Table) -> int:
+    """What `unpacked` would add, since it repeats each shared value for every span that has it."""
+    size = 0
+    for name in _SHARED.keys() & set(spans.column_names):
+        for chunk in spans[name].chunks:
+            coded = chunk.flatten() if pa.types.is_list(chunk.type) else chunk
+            size += int(
+                pc.binary_length(coded.dictionary).to_numpy()[coded.indices.to_numpy()].sum()
+            )
+    return size
+
+
 def narrowed(spans: pa.Table) -> pa.Table:
     """Without the columns in which every value is absent."""
     zeros = bytes(16 * len(spans) + 64)

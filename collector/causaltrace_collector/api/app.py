@@ -24,6 +24,7 @@ from causaltrace_collector.api import (
 from causaltrace_collector.api.access import Access
 from causaltrace_collector.api.cookies import Cookies
 from causaltrace_collector.api.gate import Gate
+from causaltrace_collector.api.rationing import Rationed
 from causaltrace_collector.api.routing import Json, Problem
 from causaltrace_collector.api.state import Collector
 from causaltrace_collector.formats.errors import BadInput, TooLarge
@@ -72,6 +73,7 @@ def _api(collector: Collector, access: Access, cookies: Cookies) -> FastAPI:
         },
     )
     app.state.collector = collector
+    app.add_middleware(Rationed, budget=collector.budget)
     for routes in (
         report.router,
         search.router,

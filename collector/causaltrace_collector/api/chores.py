@@ -2,7 +2,9 @@
 
 import contextlib
 import logging
+import math
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,6 +20,8 @@ class Chore(NamedTuple):
     name: str
     do: Callable[[], object]
     pause_s: float = 1.0
+    # If it would take more than this share of a core, it pauses for longer.
+    share: float = math.inf
 
 
 @contextlib.contextmanager
@@ -39,8 +43,9 @@ def repeating(chores: Sequence[Chore]) -> Iterator[None]:
 
 
 def _repeat(chore: Chore, stopping: threading.Event) -> None:
-    failing = False
-    while not stopping.wait(chore.pause_s):
+    failing, cost_s = False, 0.0
+    while not stopping.wait(max(chore.pause_s, cost_s / chore.share)):
+        began_s = time.thread_time()
         try:
             chore.do()
         except Exception as error:
@@ -52,3 +57,4 @@ def _repeat(chore: Chore, stopping: threading.Event) -> None:
             if failing:
                 log.info("Can %s again", chore.name)
             failing = False
+        cost_s = time.thread_time() - began_s

@@ -1,7 +1,9 @@
 """What a running collector holds: its spans, and what it has worked out from them."""
 
+import math
 import secrets
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from prometheus_client import CollectorRegistry
 
+from causaltrace_collector import budget
 from causaltrace_collector.alerts.alerter import Alerter
 from causaltrace_collector.alerts.settings import AlertSettings
 from causaltrace_collector.analysis.causality.edges import edges_of
@@ -18,6 +21,7 @@ from causaltrace_collector.analysis.evidence import Evidence
 from causaltrace_collector.analysis.offsets import Fleet, Policy, solve
 from causaltrace_collector.analysis.report import report
 from causaltrace_collector.analysis.shapes import ClockReport, Notice
+from causaltrace_collector.api import costs
 from causaltrace_collector.api.paced import Paced
 from causaltrace_collector.findings.report import Finder
 from causaltrace_collector.findings.shapes import Findings
@@ -53,6 +57,8 @@ class Source:
         self.store = store
         self.files = list(files)
         self.notices = notices
+        # The CPU time that it last took to judge new evidence.
+        self.solving_s = 0.0
         self._policy = policy
         self._finder = Finder(store, retention_ns)
         self._evaluation = Paced(self._evaluate, load)
@@ -73,23 +79,37 @@ class Source:
 
     def graph(self, trace_id: int) -> Graph | None:
         """The last one is kept, since the viewer asks again about each event that is clicked."""
-        spans = self.store.traces([trace_id], CORE)
+        with budget.passing():
+            spans = self.store.traces([trace_id], CORE)
         if not spans.num_rows:
             return None
-        key = (trace_id, spans.num_rows)
-        kept = self._graph
-        if kept is None or kept[0] != key:
-            kept = self._graph = key, Graph(spans, edges_of(spans))
-        return kept[1]
+        key, size = (trace_id, spans.num_rows), costs.graph_bytes(spans)
+        if (kept := self._graph) and kept[0] == key:
+            budget.charge(costs.answer_bytes(spans))
+            return kept[1]
+        kept = self._graph = None
+        budget.charge(size + costs.answer_bytes(spans))
+        graph = Graph(spans, edges_of(spans))
+        self._graph = key, graph
+        budget.keep(graph, size, self._forget_graph, cheap=True)
+        return graph
 
+    def _forget_graph(self) -> None:
+        self._graph = None
+
+    @budget.uncharged()
     def _evaluate(self, previous: Evaluation | None) -> Evaluation:
         at_ns = self.store.now_ns()
         evidence = self.store.evidence()
         if previous and previous.evidence is evidence:
             return replace(previous, at_ns=at_ns)
+        began_s = time.thread_time()
         fleet = solve(evidence, self._policy)
-        return Evaluation(evidence, fleet, report(fleet), at_ns)
+        evaluation = Evaluation(evidence, fleet, report(fleet), at_ns)
+        self.solving_s = time.thread_time() - began_s
+        return evaluation
 
+    @budget.uncharged()
     def _find(self, previous: tuple[Fleet, Findings] | None) -> tuple[Fleet, Findings]:
         fleet = self.fleet()
         if previous and previous[0] is fleet:
@@ -109,12 +129,14 @@ class Collector:
         host_attribute: str | None = None,
         files: Sequence[str] = (),
         retention_ns: int | None = None,
+        max_memory: float = math.inf,
     ) -> None:
         self.store = store
+        self.budget = budget.Budget(max_memory)
         self.policy = policy
         self.host_attribute = host_attribute
         self.registry = CollectorRegistry()
-        self.intake = Intake(store, host_attribute, Tally(self.registry))
+        self.intake = Intake(store, host_attribute, Tally(self.registry), self.budget)
         # Each is asked for every report.
         self.notifiers: list[Callable[[], list[Notice]]] = [
             self.intake.tally.notices,
@@ -145,13 +167,19 @@ class Collector:
     def findings(self) -> Findings:
         return self.source.findings()
 
-    def keep_dropped(self, source: Source) -> str:
+    def store_probes(self) -> None:
+        """Call about once a second. While spans come, the analysis runs with or without probes."""
+        idle = self.intake.load() is Load.IDLE
+        self.intake.probing.tick(self.source.solving_s if idle else 0)
+
+    def keep_dropped(self, source: Source, size: int) -> str:
         """Hold a dropped file in memory, in place of the oldest, and give its id."""
         file_id = secrets.token_hex(8)
         with self._dropping:
             self._dropped[file_id] = source
             if len(self._dropped) > MAX_DROPPED_FILES:
                 self._dropped.popitem(last=False)
+        budget.keep(source, size, lambda: self._dropped.pop(file_id, None), cheap=False)
         return file_id
 
     def dropped(self, file_id: str) -> Source | None:

@@ -8,11 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Response
 
+from causaltrace_collector import budget
 from causaltrace_collector.analysis.causality.edges import edges_of
 from causaltrace_collector.analysis.causality.graph import Graph
 from causaltrace_collector.analysis.offsets.correction import shifts
 from causaltrace_collector.analysis.report.trace import trace as describe
 from causaltrace_collector.analysis.shapes import Cone, Ordering, Trace
+from causaltrace_collector.api import costs
 from causaltrace_collector.api.routing import Chosen, Json
 from causaltrace_collector.findings.order import settled_cone, settled_order
 from causaltrace_collector.formats.details import SpanDetails, details
@@ -104,6 +106,7 @@ def span(spans: Spans, span_id: SpanId) -> Json:
 @router.get("/otlp")
 def otlp(source: Chosen, spans: Spans, trace_id: TraceId, corrected: bool = False) -> Response:
     """The trace as an OTLP JSON file, in recorded or corrected time."""
+    budget.charge(costs.download_bytes(spans))
     shift_ns = shifts(spans, edges_of(spans), source.fleet(spans)) if corrected else None
     return Response(
         to_json(spans, shift_ns),

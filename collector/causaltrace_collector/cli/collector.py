@@ -83,6 +83,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="SIZE",
         help="past this, the oldest spans go",
     )
+    add(
+        storing,
+        "--max-memory",
+        type=size,
+        default="2GB",
+        metavar="SIZE",
+        help="large work waits, or is refused, to stay within this or the container's limit",
+    )
     add(storing, "--clickhouse", metavar="URL", help="store in ClickHouse instead of a folder")
 
     judging = parser.add_argument_group("judging clocks")

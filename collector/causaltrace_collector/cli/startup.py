@@ -13,8 +13,10 @@ from causaltrace_collector.api.access import Access, Right, is_loopback
 from causaltrace_collector.api.chores import Chore, repeating
 from causaltrace_collector.api.serving import CannotListen, Tls, authority, bind, serve
 from causaltrace_collector.api.state import Collector
+from causaltrace_collector.budget import container_limit
 from causaltrace_collector.cli import options
 from causaltrace_collector.cli.errors import Refusal
+from causaltrace_collector.cli.logs import start_logging
 from causaltrace_collector.ingest.forward import Forwarder
 from causaltrace_collector.ingest.probes.utc import TimeServers
 from causaltrace_collector.ingest.target import Target
@@ -29,8 +31,7 @@ _NEW_TOKEN = 'python -c "import secrets; print(secrets.token_hex())"'
 
 
 def run_collector(args: argparse.Namespace) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("causaltrace_collector").setLevel(logging.INFO)
+    start_logging()
     try:
         _run(args)
     except (CannotListen, CannotOpen, Unavailable) as error:
@@ -64,6 +65,7 @@ def _run(args: argparse.Namespace) -> None:
             _alerts(args, url),
             host_attribute=args.host_attribute,
             retention_ns=args.retention,
+            max_memory=min(args.max_memory, container_limit()),
         )
         stack.enter_context(_background(collector, args))
         serve(collector, access, listener, lambda: _announce(args, url), tls, args.grpc_port)
@@ -122,12 +124,13 @@ def _alerts(args: argparse.Namespace, url: str) -> AlertSettings:
 def _background(collector: Collector, args: argparse.Namespace) -> Iterator[None]:
     probing = collector.intake.probing
     chores = [
-        Chore("store probes", probing.tick),
+        Chore("store probes", collector.store_probes),
         Chore("maintain the store", collector.store.maintain),
         # So that the first reader after a long while does not wait for all of that time's spans.
         Chore("update the findings", collector.findings, pause_s=20),
         # A dead cycle can hold whole tables, which Python's count of objects does not weigh.
-        Chore("collect garbage", gc.collect, pause_s=3),
+        Chore("collect garbage", gc.collect, pause_s=3, share=0.01),
+        Chore("return memory", collector.budget.tidy),
     ]
     if args.ntp:
         servers = TimeServers(args.ntp, probing.recorder)

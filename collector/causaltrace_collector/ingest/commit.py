@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from causaltrace_collector import budget
 from causaltrace_collector.analysis.evidence import Probe
 from causaltrace_collector.formats import otlp, zipkin
 from causaltrace_collector.formats.errors import BadInput, TooLarge
@@ -34,6 +35,8 @@ _DECODERS = {
     Format.OTLP_JSON: otlp.decode_jsons,
     Format.ZIPKIN: zipkin.decode_many,
 }
+# How many times its own size a large request can take while it is decoded and stored.
+_GROWTH = {Format.OTLP_PROTOBUF: 12, Format.OTLP_JSON: 10, Format.ZIPKIN: 16}
 
 
 def commit(
@@ -88,9 +91,10 @@ def _decompress(
     size = 0
     for index, delivery in enumerate(deliveries):
         try:
-            content = delivery.content()
-        except BadInput as error:
-            # The group ends here, since a body that inflates past the limit has taken its time.
+            if len(content := delivery.content()) > GROUP_BYTES:
+                budget.charge(len(content) * _GROWTH[delivery.format])
+        except (BadInput, budget.NoRoom, budget.NeverFits) as error:
+            # The group ends here, since a body that inflates so far has taken its time.
             return {index: _bare(error)}, contents
         contents.setdefault(delivery.format, {})[index] = content
         if (size := size + len(content)) >= GROUP_BYTES:
@@ -98,8 +102,12 @@ def _decompress(
     return {}, contents
 
 
-def _bare(error: BadInput) -> BadInput:
-    """Without its traceback and its cause, which would keep the body in memory."""
+def _bare(error: Exception) -> Exception:
+    """The refusal, without the traceback and the cause that would keep the body in memory."""
+    if isinstance(error, budget.NoRoom):
+        return Busy(str(error))
+    if isinstance(error, budget.NeverFits):
+        return TooLarge(f"{error}; send smaller batches")
     return (TooLarge if isinstance(error, TooLarge) else BadInput)(str(error))
 
 

@@ -16,6 +16,7 @@ from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from causaltrace_collector.budget import Budget
 from causaltrace_collector.formats.errors import BadInput, TooLarge
 from causaltrace_collector.ingest.commit import Committed, commit
 from causaltrace_collector.ingest.delivery import MAX_BODY_BYTES, Busy, Delivery, Outcome, too_large
@@ -63,10 +64,12 @@ def retry_after_s() -> int:
 
 
 class Intake:
-    def __init__(self, store: Store, host_attribute: str | None, tally: Tally) -> None:
+    def __init__(
+        self, store: Store, host_attribute: str | None, tally: Tally, budget: Budget
+    ) -> None:
         self.tally = tally
         self.probing = Probing(store, host_attribute)
-        self._store = store
+        self._store, self._budget = store, budget
         self._host_attribute = host_attribute
         self._waiting: deque[_Waiting] = deque()
         self._waiting_bytes = 0
@@ -159,7 +162,8 @@ class Intake:
 
     def _commit(self, group: list[Delivery]) -> Committed:
         try:
-            done = commit(group, self._store, self._host_attribute, self.probing)
+            with self._budget.account():
+                done = commit(group, self._store, self._host_attribute, self.probing)
         except Exception:
             # If one request trips a fault of ours, it must not take the others down with it.
             if len(group) > 1:

@@ -1,60 +1,120 @@
 """What a live store refuses, so that its work stays bounded."""
 
 import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causaltrace_collector.store.identity import TraceIds, kept
+from causaltrace_collector.analysis.causality import shared_ids
+from causaltrace_collector.sparse import joined
+from causaltrace_collector.store.identity import Mask, TraceIds, first_copies, kept
 from causaltrace_collector.store.protocol import Refused
-from causaltrace_collector.table import HostSource
+from causaltrace_collector.table import CORE, HostSource
 
 MAX_TRACE_SPANS = 200_000
-# Browsers and phones do not count: they would crowd out the servers.
-MAX_HOSTS = 10_000
-_HOST_MEMORY_NS = 3600 * 10**9
+# Of each, in an hour. Browsers and phones do not count as hosts: they would crowd out the servers.
+MAX_HOSTS = MAX_SERVICES = 10_000
+MAX_PODS = 100_000
+_NAME_MEMORY_NS = 3600 * 10**9
 
 TOO_MANY_SPANS = f"its trace already has {MAX_TRACE_SPANS:,} spans"
-TOO_MANY_HOSTS = f"its host is new, and {MAX_HOSTS:,} others have sent spans in the last hour"
+TOO_MANY_HOSTS, TOO_MANY_SERVICES, TOO_MANY_PODS = (
+    f"its {what} is new, and {most:,} others have sent spans in the last hour"
+    for what, most in (("host", MAX_HOSTS), ("service", MAX_SERVICES), ("pod", MAX_PODS))
+)
+
+IDENTIFYING = pa.schema(CORE.field(name) for name in shared_ids.READ)
+# Reads those columns of some traces, as `Store.traces` does.
+Stored = Callable[[Sequence[int], pa.Schema], pa.Table]
+
+_BUCKET_BITS = 16
+
+
+class Names:
+    """The names that were heard in the last hour, up to a number."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._lock = threading.Lock()
+        self._seen_ns: OrderedDict[str, int] = OrderedDict()  # the longest silent first
+
+    def strangers(self, names: Iterable[str], now_ns: int) -> list[str]:
+        """Remember the names, and return those for which there is no room."""
+        strangers = []
+        with self._lock:
+            for name in names:
+                if self._seen_ns.pop(name, None) is None and len(self._seen_ns) >= self._most:
+                    if now_ns - next(iter(self._seen_ns.values())) < _NAME_MEMORY_NS:
+                        strangers.append(name)
+                        continue
+                    self._seen_ns.popitem(last=False)
+                self._seen_ns[name] = now_ns
+        return strangers
 
 
 class Limits:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._seen_ns: dict[str, int] = {}  # by host, the longest silent first
+        self._names = {
+            "host": (Names(MAX_HOSTS), TOO_MANY_HOSTS),
+            "service": (Names(MAX_SERVICES), TOO_MANY_SERVICES),
+            "pod": (Names(MAX_PODS), TOO_MANY_PODS),
+        }
         self._full = TraceIds.from_ints([])
+        # Spans by a hash of their trace. No trace can have had more than its bucket.
+        self._buckets = np.zeros(2**_BUCKET_BITS, np.int64)
 
     def close_traces(self, full: TraceIds) -> None:
-        """Folding counts a trace's spans; what comes after that is refused."""
+        """Refuse all further spans of these traces."""
         with self._lock:
             new = ~full.among(self._full)
             self._full += TraceIds(full.hi[new], full.lo[new])
 
-    def admit(self, spans: pa.Table, now_ns: int) -> tuple[pa.Table, Refused]:
+    def admit(
+        self, spans: pa.Table, now_ns: int, stored: Stored | None = None
+    ) -> tuple[pa.Table, Refused]:
+        """With `stored`, a trace is cut at its limit without waiting for a fold to count it."""
         refused: Refused = {}
         admitted = np.ones(len(spans), np.bool_)
-        if len(self._full) and (late := TraceIds.of(spans).among(self._full)).any():
-            refused[TOO_MANY_SPANS] = np.flatnonzero(late)
-            admitted = ~late
-        counted = admitted & (spans["host_source"].to_numpy() != HostSource.DEVICE)
-        hosts = pc.unique(kept(spans.select(["host"]), counted)["host"])
-        if strangers := self.strangers(hosts.to_pylist(), now_ns):
-            strange = counted & pc.is_in(spans["host"], pa.array(strangers)).to_numpy()
-            refused[TOO_MANY_HOSTS] = np.flatnonzero(strange)
-            admitted &= ~strange
+        if not len(spans):
+            return spans, refused
+        traces = TraceIds.of(spans)
+        if len(self._full):
+            admitted = ~traces.among(self._full)
+        if stored:
+            self._cut_long_traces(spans, traces, admitted, stored)
+        if not admitted.all():
+            refused[TOO_MANY_SPANS] = np.flatnonzero(~admitted)
+        servers = spans["host_source"].to_numpy() != HostSource.DEVICE
+        for name, (names, reason) in self._names.items():
+            counted = admitted & servers if name == "host" else admitted
+            heard = pc.unique(kept(spans.select([name]), counted)[name]).to_pylist()
+            if strangers := names.strangers(filter(None, heard), now_ns):
+                strange = counted & pc.is_in(spans[name], pa.array(strangers)).to_numpy()
+                refused[reason] = np.flatnonzero(strange)
+                admitted = admitted & ~strange
         return kept(spans, admitted), refused
 
-    def strangers(self, hosts: list[str], now_ns: int) -> list[str]:
-        """Remember the hosts, and return those for which there is no room."""
-        strangers = []
+    def _cut_long_traces(
+        self, spans: pa.Table, traces: TraceIds, admitted: Mask, stored: Stored
+    ) -> None:
+        """Unmark the rows that would take a trace past the limit. A copy of a span adds nothing."""
+        buckets = (traces.keys >> np.uint64(64 - _BUCKET_BITS)).astype(np.intp)
         with self._lock:
-            for host in hosts:
-                if self._seen_ns.pop(host, None) is None and len(self._seen_ns) >= MAX_HOSTS:
-                    quietest = next(iter(self._seen_ns))
-                    if now_ns - self._seen_ns[quietest] < _HOST_MEMORY_NS:
-                        strangers.append(host)
-                        continue
-                    del self._seen_ns[quietest]
-                self._seen_ns[host] = now_ns
-        return strangers
+            # Ordinary traffic fills every bucket in the end, and then each would look suspect.
+            if self._buckets.min() > MAX_TRACE_SPANS // 20:
+                self._buckets[:] = 0
+            np.add.at(self._buckets, buckets, 1)
+            suspect = admitted & (self._buckets[buckets] > MAX_TRACE_SPANS)
+        for key in np.unique(traces.keys[suspect]):
+            rows = np.flatnonzero(traces.keys == key)
+            trace_id = int(traces.hi[rows[0]]) << 64 | int(traces.lo[rows[0]])
+            before = stored([trace_id], IDENTIFYING)
+            both = joined([before, spans.select(IDENTIFYING.names).take(rows)], IDENTIFYING)
+            new = first_copies(both)[len(before) :]
+            admitted[rows[new & (len(before) + np.cumsum(new) > MAX_TRACE_SPANS)]] = False
+            if len(before) >= MAX_TRACE_SPANS:
+                self.close_traces(TraceIds.from_ints([trace_id]))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from causaltrace_collector import budget
 from causaltrace_collector.analysis.causality import rules
 from causaltrace_collector.analysis.causality.shared_ids import arranged
 from causaltrace_collector.sparse import joined
@@ -58,7 +59,8 @@ def page(query: Query, found: pa.Table, spans_of: Callable[[TraceIds], pa.Table]
     """`found` is the result of `ranking`; `spans_of` gives `SUMMARISED` of whole traces."""
     end, rows = page_end(query), []
     for group in _groups(found[query.offset : end].to_pylist()):
-        summaries = _summaries(spans_of(TraceIds.from_ints(group)), query.counted)
+        with budget.passing():
+            summaries = _summaries(spans_of(TraceIds.from_ints(group)), query.counted)
         # A trace may have expired meanwhile, and a late span can clear a violation.
         rows += [summaries[trace_id] for trace_id in group if trace_id in summaries]
     if query.violations:

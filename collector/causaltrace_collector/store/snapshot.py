@@ -1,13 +1,15 @@
 """Reading the embedded store as it stood at one moment."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
 
+from causaltrace_collector import budget
 from causaltrace_collector.analysis.causality.shared_ids import arranged
-from causaltrace_collector.sparse import PACKED, joined, unpacked, widened
+from causaltrace_collector.sparse import PACKED, joined, unpacked, unpacked_bytes, widened
 from causaltrace_collector.store import local
 from causaltrace_collector.store.facets import LATEST_OPERATIONS, OPERATIONS, facets
 from causaltrace_collector.store.folder import Folder
@@ -31,12 +33,17 @@ class Snapshot:
     def traces(self, trace_ids: Sequence[int], schema: pa.Schema) -> pa.Table:
         held = pa.schema(PACKED.field(name) for name in schema.names)
         spans = only_traces(self._spans_of(TraceIds.from_ints(trace_ids), held), trace_ids)
+        budget.charge(unpacked_bytes(spans))
         return unpacked(arranged(local.distinct(spans)))
 
     def _spans_of(self, traces: TraceIds, schema: pa.Schema) -> pa.Table:
-        parts = list(self.history.spans_of(traces, schema))
-        parts += [of_traces(spans.select(schema.names), traces) for spans in self.waiting]
-        return joined([part for part in parts if len(part)], schema)
+        waiting = (of_traces(spans.select(schema.names), traces) for spans in self.waiting)
+        parts = []
+        for part in filter(len, itertools.chain(self.history.spans_of(traces, schema), waiting)):
+            # They are copied once more on their way out.
+            budget.charge(2 * part.nbytes)
+            parts.append(part)
+        return joined(parts, schema)
 
     def search(self, query: Query) -> Page:
         found: Iterable[pa.Table]

@@ -2,6 +2,7 @@ import asyncio
 
 from prometheus_client import CollectorRegistry
 
+from causaltrace_collector.budget import Budget
 from causaltrace_collector.ingest import intake, tally
 from causaltrace_collector.ingest.delivery import Busy, Delivery, Format
 from causaltrace_collector.ingest.intake import Intake, Load
@@ -14,7 +15,7 @@ from tests.collector.served import Span, protobuf
 
 def submit_together(store, hosts, afterwards=lambda intake: None):
     async def submit():
-        intake = Intake(store, None, Tally(CollectorRegistry()))
+        intake = Intake(store, None, Tally(CollectorRegistry()), Budget())
         bodies = [protobuf([Span(host, 1, 2)]) for host in hosts]
         answers = [intake.submit(Delivery(body, Format.OTLP_PROTOBUF)) for body in bodies]
         outcomes = await asyncio.gather(*answers, return_exceptions=True)

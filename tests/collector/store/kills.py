@@ -27,8 +27,8 @@ HURRIED = """
 from unittest.mock import patch
 from causaltrace_collector.api.chores import Chore
 from causaltrace_collector.cli import main
-def hurried(name, do, pause_s=0.01):
-    return Chore(name, do, pause_s)
+def hurried(name, do, pause_s=0.01, **more):
+    return Chore(name, do, pause_s, **more)
 patch("causaltrace_collector.cli.startup.Chore", hurried).start()
 patch("causaltrace_collector.store.embedded._FLUSH_EVERY_NS", 0).start()
 patch("causaltrace_collector.store.archive._MERGE_AT_LEAST", 3).start()

@@ -13,7 +13,7 @@ class Probing:
         self.round_trips = RoundTrips(self.recorder)
         self.arrivals = Arrivals(self.recorder)
 
-    def tick(self) -> None:
-        """Call about once a second."""
+    def tick(self, analysis_s: float = 0) -> None:
+        """Call about once a second, with the CPU time that new evidence costs the analysis."""
         self.arrivals.hand_over()
-        self.recorder.tick()
+        self.recorder.tick(analysis_s)

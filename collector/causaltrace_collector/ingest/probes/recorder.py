@@ -13,13 +13,15 @@ from causaltrace_collector.formats.hosts import Origin
 from causaltrace_collector.ingest.probes.steady import SteadyClock, this_machine
 from causaltrace_collector.ingest.tally import NOTICE_S
 from causaltrace_collector.sparse import PACKED
-from causaltrace_collector.store.limits import MAX_HOSTS, Limits
+from causaltrace_collector.store.limits import MAX_HOSTS, Names
 from causaltrace_collector.store.protocol import Store
 
 # Past this, the oldest go. The pace keeps a second's worth far below it.
 MAX_WAITING = 40_000
-# Each append makes the analysis run again. So while the collector hears from nobody and its own
-# clock holds still, its readings of that clock are stored only this often.
+# Each append makes the analysis run again. A large fleet's probes are stored seldom enough for that
+# to take this share of a core, though never less often than the longest pause.
+_ANALYSIS_SHARE, _LONGEST_PAUSE_S = 0.04, 30.0
+# Readings of the collector's own clock wait this long for company, as long as that holds still.
 _IDLE_S = 15.0
 # A change in the wall clock's offset that is worth storing at once.
 _MOVED_NS = 2_000_000
@@ -40,7 +42,7 @@ class Recorder:
         self._store = store
         self.machine = this_machine(host_attribute)
         self.steady = SteadyClock(self.machine.host, store)
-        self._limits = Limits()
+        self._hosts = Names(MAX_HOSTS)
         self._lock = threading.Lock()
         self._waiting: deque[Probe] = deque(maxlen=MAX_WAITING)
         self._dropped, self._dropped_at = 0, 0.0
@@ -59,14 +61,17 @@ class Recorder:
                     self._note_dropped(1)
                 self._waiting.append(probe)
 
-    def tick(self) -> None:
-        """Read the collector's own clock, and store what waits. Call about once a second."""
+    def tick(self, analysis_s: float = 0) -> None:
+        """Read the collector's own clock, and store what waits if that is due."""
         self.add([own := self._own()])
         offset_ns = own.sent_ns - own.arrived_ns
         with self._lock:
             alone = all(probe.kind is ProbeKind.OWN for probe in self._waiting)
-        still = abs(offset_ns - self._stored_offset_ns) < _MOVED_NS
-        if not (alone and still and time.monotonic() - self._stored_at < _IDLE_S):
+            crowded = len(self._waiting) > MAX_WAITING // 2
+        pause_s = min(analysis_s / _ANALYSIS_SHARE, _LONGEST_PAUSE_S)
+        if alone and abs(offset_ns - self._stored_offset_ns) < _MOVED_NS:
+            pause_s = max(pause_s, _IDLE_S)
+        if crowded or time.monotonic() - self._stored_at >= pause_s:
             self.flush()
             self._stored_at, self._stored_offset_ns = time.monotonic(), offset_ns
 
@@ -96,7 +101,7 @@ class Recorder:
 
     def _admitted(self, probes: list[Probe]) -> list[Probe]:
         hosts = {probe.host for probe in probes} - {self.machine.host, UTC}
-        strangers = set(self._limits.strangers(sorted(hosts), self._store.now_ns()))
+        strangers = set(self._hosts.strangers(sorted(hosts), self._store.now_ns()))
         admitted = [probe for probe in probes if probe.host not in strangers]
         self._note_dropped(len(probes) - len(admitted))
         return admitted

@@ -76,7 +76,7 @@ class ClickHouseStore:
                 self._peers.beat(settled_ns)
 
     def append(self, spans: pa.Table, exports: Sequence[Probe] = ()) -> Refused:
-        spans, refused = self._limits.admit(spans, self.now_ns())
+        spans, refused = self._limits.admit(spans, self.now_ns(), self.traces)
         if not len(spans) and not exports:
             return refused
         with self._writing:

@@ -9,7 +9,6 @@ from causaltrace_collector.analysis.evidence import Probe, ProbeKind
 from causaltrace_collector.formats.otlp import decode_protobufs
 from causaltrace_collector.ingest.probes import recorder, steady
 from causaltrace_collector.ingest.probes.recorder import Recorder
-from causaltrace_collector.store import limits
 from causaltrace_collector.store.protocol import Unavailable
 from tests.collector.ingest.probes.recorded import Keeping, offset, recording
 from tests.collector.served import MS, Span, protobuf
@@ -102,6 +101,16 @@ def test_an_idle_collector_stores_its_own_probes_seldom_and_any_news_at_once(mon
     assert [len(append) for append in store.appends] == [1, 6, 1]
 
 
+def test_probes_wait_while_the_analysis_is_costly_unless_they_would_overflow(monkeypatch):
+    monkeypatch.setattr(recorder, "MAX_WAITING", 20)
+    monkeypatch.setattr(recorder, "_LONGEST_PAUSE_S", 600)
+    probes = Recorder(store := Keeping(), None)
+    for _ in range(5):
+        probes.add(trips(*"ab"))
+        probes.tick(analysis_s=60)
+    assert [len(append) for append in store.appends] == [3, 12]
+
+
 def test_probes_wait_for_a_store_that_is_down_in_bounded_memory(monkeypatch):
     def refuse(*_):
         raise Unavailable("the disk is full")
@@ -120,7 +129,7 @@ def test_probes_wait_for_a_store_that_is_down_in_bounded_memory(monkeypatch):
 
 
 def test_hosts_past_the_limit_are_counted_and_known_ones_go_on(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_HOSTS", 2)
+    monkeypatch.setattr(recorder, "MAX_HOSTS", 2)
     probes = Recorder(store := Keeping(), None)
     for hosts in ("yz", "ay"):
         probes.add(trips(*hosts))

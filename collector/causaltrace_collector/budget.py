@@ -1,0 +1,192 @@
+"""The one memory budget that all large work draws on.
+
+Ordinary work lives in a fixed share of the collector's memory, and has small limits of its own.
+The rest is this budget. Large work opens an `Account`, and charges it an estimate before each step
+that allocates. If there is no room, the work is abandoned and its memory freed, to be tried again
+later. So nothing ever waits while it holds memory, and no two jobs can wait for each other.
+"""
+
+import contextlib
+import contextvars
+import gc
+import math
+import mmap
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+# The program itself, ingest at full speed, the analysis and small queries.
+ORDINARY_BYTES = 500 * 10**6
+# The least that is left for large work, however low the limit.
+_LEAST_BYTES = 64 * 10**6
+# Work up to this size is ordinary. Only a few queries run at a time.
+_SMALL_BYTES = 8 * 10**6
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+_account: contextvars.ContextVar["Account | None"] = contextvars.ContextVar("account", default=None)
+
+
+class NoRoom(Exception):
+    """The work needs at least `size` bytes, which others are using now."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__("the collector's memory is taken up by other large work")
+        self.size = size
+
+
+class NeverFits(Exception):
+    """The work needs more than the whole budget."""
+
+
+@dataclass(eq=False)
+class _Kept:
+    size: int
+    cheap: bool
+    # None once it has been called.
+    let_go: Callable[[], object] | None
+
+
+class Budget:
+    """`most_bytes` is for the whole process. Any thread may use it."""
+
+    def __init__(self, most_bytes: float = math.inf) -> None:
+        self._most_bytes = max(most_bytes, ORDINARY_BYTES + _LEAST_BYTES)
+        self._size = self._most_bytes - ORDINARY_BYTES
+        # Reentrant, since letting go of a thing may finalise it at once.
+        self._lock = threading.RLock()
+        self._drawn = 0
+        self._kept: list[_Kept] = []
+        self._untidy = False
+
+    @contextlib.contextmanager
+    def account(self, at_least: int = 0) -> Iterator[None]:
+        """Open an account for `charge` in this context, and set so many bytes aside at once."""
+        account = Account(self)
+        token = _account.set(account)
+        try:
+            account.reserve(at_least)
+            yield
+        finally:
+            _account.reset(token)
+            self._give_back(account.reserved)
+
+    def tidy(self) -> None:
+        """Return to the system what large work has freed."""
+        if self._untidy:
+            self._untidy = False
+            pa.default_memory_pool().release_unused()
+
+    def _draw(self, more: int, total: int) -> None:
+        if total > self._size:
+            raise NeverFits(
+                f"this needs at least {total / 1e6:,.0f} MB of memory, and the collector's "
+                f"--max-memory leaves {self._size / 1e6:,.0f} MB for such work"
+            )
+        with self._lock:
+            if self._drawn + more <= self._size:
+                self._make_room(more)
+            if self._shortfall(more) > 0:
+                raise NoRoom(total)
+            self._drawn += more
+
+    def _make_room(self, more: int) -> None:
+        """Let go of kept things: first those that are cheap to make again, and the oldest."""
+        if self._shortfall(more) > 0:
+            self.tidy()
+        for kept in sorted(self._kept, key=lambda kept: not kept.cheap):
+            leaving = sum(one.size for one in [*self._kept] if one.let_go is None)
+            if kept.let_go and self._shortfall(more) > leaving:
+                let_go, kept.let_go = kept.let_go, None
+                let_go()
+                if kept in self._kept:
+                    gc.collect()
+                self.tidy()
+
+    def _shortfall(self, more: int) -> float:
+        """By the estimates, or by what the process really holds, whichever is worse."""
+        estimated = self._drawn + sum(kept.size for kept in [*self._kept]) - self._size
+        return more + max(estimated, _resident_bytes() - self._most_bytes)
+
+    def _give_back(self, size: int) -> None:
+        with self._lock:
+            self._drawn -= size
+            self._untidy |= size > 0
+
+    def _keep(self, thing: object, kept: _Kept) -> None:
+        def gone() -> None:
+            self._kept.remove(kept)
+            self._untidy = True
+
+        self._kept.append(kept)
+        weakref.finalize(thing, gone)
+
+
+class Account:
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.charged = self.reserved = 0
+
+    def reserve(self, size: int) -> None:
+        if size > max(self.reserved, _SMALL_BYTES):
+            self.budget._draw(size - self.reserved, size)
+            self.reserved = size
+
+
+def charge(size: int) -> None:
+    """Add to the open account, or raise `NoRoom` or `NeverFits`. With none open, do nothing."""
+    if account := _account.get():
+        account.reserve(account.charged + size)
+        account.charged += size
+
+
+def keep(thing: object, size: int, let_go: Callable[[], object], *, cheap: bool) -> None:
+    """Move `size` bytes from the open account to a thing that outlives it, until that is freed.
+
+    `let_go` is called when the room is needed. It should drop the lasting reference to the thing,
+    and must hold none itself. A `cheap` thing can be made again without the user's help.
+    """
+    if (account := _account.get()) and size > _SMALL_BYTES:
+        moved = min(size, account.reserved)
+        account.budget._keep(thing, _Kept(size, cheap, let_go))
+        account.budget._give_back(moved)
+        account.charged, account.reserved = max(account.charged - size, 0), account.reserved - moved
+
+
+@contextlib.contextmanager
+def passing() -> Iterator[None]:
+    """What is charged in this block is free again after it, for the same account to use."""
+    account = _account.get()
+    before = account.charged if account else 0
+    yield
+    if account:
+        account.charged = before
+
+
+@contextlib.contextmanager
+def uncharged() -> Iterator[None]:
+    """For ordinary work that a request only sets off, and that must not be abandoned midway."""
+    token = _account.set(None)
+    try:
+        yield
+    finally:
+        _account.reset(token)
+
+
+def container_limit() -> float:
+    """Return the bytes that this process's container may use, or infinity."""
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            return int(Path(path).read_text())
+    return math.inf
+
+
+def _resident_bytes() -> int:
+    """Return 0 where the system does not say."""
+    try:
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+    except OSError:
+        return 0
