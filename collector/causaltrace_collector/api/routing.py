@@ -1,5 +1,6 @@
 """What all routes share: the spans they read, and how they answer."""
 
+import asyncio
 from typing import Annotated, Any
 
 import msgspec
@@ -8,6 +9,7 @@ from starlette.requests import ClientDisconnect
 from typing_extensions import TypedDict
 
 from causaltrace_collector.api.state import Collector, Source
+from causaltrace_collector.ingest.intake import LONGEST_READ_S
 
 
 class Problem(TypedDict):
@@ -46,10 +48,14 @@ async def read_body(request: Request, most_bytes: int) -> bytes:
         raise too_large
     body = bytearray()
     try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > most_bytes:
-                raise too_large
+        async with asyncio.timeout(LONGEST_READ_S) as silence:
+            async for chunk in request.stream():
+                silence.reschedule(asyncio.get_running_loop().time() + LONGEST_READ_S)
+                body += chunk
+                if len(body) > most_bytes:
+                    raise too_large
+    except TimeoutError:
+        raise HTTPException(408, "The body stopped arriving.") from None
     except ClientDisconnect:
         raise HTTPException(400, "The body was cut short.") from None
     return bytes(body)

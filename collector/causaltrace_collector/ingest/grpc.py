@@ -31,6 +31,8 @@ _OPTIONS = (
     ("grpc.so_reuseport", 0),
     # Otherwise flow control opens wide, and calls that wait their turn are buffered whole.
     ("grpc.http2.bdp_probe", 0),
+    # Connections are limited, and a sender opens a new one by itself when it needs it.
+    ("grpc.max_connection_idle_ms", 300_000),
 )
 
 

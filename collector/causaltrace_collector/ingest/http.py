@@ -1,5 +1,6 @@
 """OTLP/HTTP, Zipkin's endpoint and probes, in plain ASGI, to spare them the framework's cost."""
 
+import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
@@ -21,7 +22,7 @@ from causaltrace_collector.ingest.delivery import (
     partial_success,
     too_large,
 )
-from causaltrace_collector.ingest.intake import Intake, retry_after_s
+from causaltrace_collector.ingest.intake import LONGEST_READ_S, Intake, retry_after_s
 from causaltrace_collector.ingest.probes import exports, round_trips
 
 TRACES, ZIPKIN, PROBES = "/v1/traces", "/api/v2/spans", "/v1/probes"
@@ -181,6 +182,7 @@ async def _chunks(receive: Receive) -> AsyncIterator[bytes]:
 
 async def _discard(receive: Receive) -> None:
     """A sender that is cut off while still writing sees a reset instead of our answer."""
-    with contextlib.suppress(ClientDisconnect):
-        async for _ in _chunks(receive):
-            pass
+    with contextlib.suppress(ClientDisconnect, TimeoutError):
+        async with asyncio.timeout(LONGEST_READ_S):
+            async for _ in _chunks(receive):
+                pass

@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import resource
 import socket
+import sys
 
 import grpc
 import psutil
@@ -74,7 +75,18 @@ def test_when_every_connection_is_busy_new_ones_are_told_to_retry(stack, tmp_pat
     assert 0 < len((tmp_path / "log").read_text().splitlines()) < 150
 
 
-def test_connections_that_say_nothing_keep_nobody_out_on_either_port(stack, tmp_path):
+def test_a_body_that_stops_arriving_frees_its_connection(stack, tmp_path):
+    impatient = (
+        "import sys; from causaltrace_collector.ingest import intake; intake.LONGEST_READ_S = 0.2\n"
+        "from causaltrace_collector.cli import main; sys.exit(main())"
+    )
+    served = stack.enter_context(collector(tmp_path, program=(sys.executable, "-c", impatient)))
+    for path, status in (("/api/files", 408), ("/v1/logs", 200)):
+        (stalled := sender(stack, served)).request("POST", path, headers={"content-length": "9"})
+        assert stalled.getresponse().status == status
+
+
+def test_connections_that_say_nothing_on_either_port_wedge_nothing(stack, tmp_path):
     served = limited(stack, tmp_path, 400, 400, "--grpc-port", grpc_port := free_port())
     stub = TraceServiceStub(stack.enter_context(grpc.insecure_channel(f"127.0.0.1:{grpc_port}")))
     stub.Export(request(call("web-1", "db-1")))

@@ -18,9 +18,9 @@ from causaltrace_collector.store.protocol import Store
 
 # Past this, the oldest go. The pace keeps a second's worth far below it.
 MAX_WAITING = 40_000
-# Each append makes the analysis run again. A large fleet's probes are stored seldom enough for that
-# to take this share of a core, though never less often than the longest pause.
-_ANALYSIS_SHARE, _LONGEST_PAUSE_S = 0.04, 30.0
+# Each append makes the analysis run again. Unless that is quick, probes are stored seldom enough
+# for it to take this share of a core, though never less often than the longest pause.
+_QUICK_S, _ANALYSIS_SHARE, _LONGEST_PAUSE_S = 0.1, 0.03, 60.0
 # Readings of the collector's own clock wait this long for company, as long as that holds still.
 _IDLE_S = 15.0
 # A change in the wall clock's offset that is worth storing at once.
@@ -68,7 +68,7 @@ class Recorder:
         with self._lock:
             alone = all(probe.kind is ProbeKind.OWN for probe in self._waiting)
             crowded = len(self._waiting) > MAX_WAITING // 2
-        pause_s = min(analysis_s / _ANALYSIS_SHARE, _LONGEST_PAUSE_S)
+        pause_s = min((analysis_s - _QUICK_S) / _ANALYSIS_SHARE, _LONGEST_PAUSE_S)
         if alone and abs(offset_ns - self._stored_offset_ns) < _MOVED_NS:
             pause_s = max(pause_s, _IDLE_S)
         if crowded or time.monotonic() - self._stored_at >= pause_s:

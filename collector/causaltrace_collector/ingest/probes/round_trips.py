@@ -19,7 +19,7 @@ MAX_BODY_BYTES = 2**20
 MAX_TRIPS = 1_000
 
 # A fleet is asked for about this many requests a second in all, however large it is.
-REQUESTS_PER_S = 100
+REQUESTS_PER_S = 50
 SHORTEST_PAUSE_S = 2.0
 # Shorter than the five minutes for which evidence stays fresh by default.
 LONGEST_PAUSE_S = 240.0

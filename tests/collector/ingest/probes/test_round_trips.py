@@ -1,14 +1,17 @@
 import heapq
 import time
 
+import grpc
 import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceServiceStub
 
 from causaltrace_collector.analysis.evidence import UTC, ProbeKind
 from causaltrace_collector.ingest.probes import round_trips
 from causaltrace_collector.ingest.probes.round_trips import Pace
 from causaltrace_collector.table import HostSource
 from tests.collector.ingest.probes.recorded import offset, recording
-from tests.collector.served import MS, PROTOBUF, Span, protobuf
+from tests.collector.served import MS, PROTOBUF, Span, protobuf, request
+from tests.programs import free_port
 
 TOKEN = "a-token-that-may-write"
 
@@ -16,7 +19,9 @@ TOKEN = "a-token-that-may-write"
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
     env = {"CAUSALTRACE_WRITE_TOKEN": TOKEN, "OTEL_RESOURCE_ATTRIBUTES": "host.name=watch-1"}
-    with recording(tmp_path_factory.mktemp("probes"), env=env) as served:
+    folder, grpc_port = tmp_path_factory.mktemp("probes"), free_port()
+    with recording(folder, "--grpc-port", grpc_port, env=env) as served:
+        served.grpc_address = f"127.0.0.1:{grpc_port}"
         served.http.headers["authorization"] = f"Bearer {TOKEN}"
         yield served
 
@@ -118,20 +123,24 @@ def test_spans_that_end_after_they_arrive_are_probes_from_any_receiver(served):
     served.send([span := Span("otlp-1", end_ns - MS, end_ns)])
     record = {"traceId": span.trace_id, "id": "a1" * 8, "timestamp": end_ns // 1000, "duration": 1}
     served.http.post("/api/v2/spans", json=[record | {"tags": {"host.name": "zipkin-1"}}])
-    [otlp], [zipkin] = (served.probes(ProbeKind.ARRIVAL, host) for host in ("otlp-1", "zipkin-1"))
+    with grpc.insecure_channel(served.grpc_address) as channel:
+        export = request([Span("grpc-1", end_ns - MS, end_ns)])
+        TraceServiceStub(channel).Export(export, metadata=[("authorization", f"Bearer {TOKEN}")])
+    hosts = "otlp-1", "zipkin-1", "grpc-1"
+    [otlp], [zipkin], [rpc] = (served.probes(ProbeKind.ARRIVAL, host) for host in hosts)
     assert (otlp.trace_hi << 64 | otlp.trace_lo, otlp.span_id) == (span.trace, span.id)
     assert (otlp.sent_ns, otlp.answered_ns, otlp.received_ns) == (end_ns, 0, 0)
     assert (otlp.collector, otlp.service) == ("watch-1", "otlp")
-    assert otlp.arrived_ns < zipkin.arrived_ns <= time.time_ns()
+    assert otlp.arrived_ns < zipkin.arrived_ns < rpc.arrived_ns <= time.time_ns()
 
 
-@pytest.mark.parametrize(("processes", "pause_s"), [(1, 2), (150, 2), (10_000, 100)])
+@pytest.mark.parametrize(("processes", "pause_s"), [(1, 2), (90, 2), (10_000, 200)])
 def test_the_pace_holds_any_fleet_to_one_rate_and_a_small_one_to_two_seconds(processes, pause_s):
     now = 0
     pace, due, pauses = Pace(lambda: now), [n / processes for n in range(processes)], []
-    while (now := due[0]) < 1200:
+    while (now := due[0]) < 2400:
         heapq.heapreplace(due, now + (pause := pace.next_s()))
-        if now > 600:
+        if now > 1200:
             pauses.append(pause)
-    assert len(pauses) / 600 <= round_trips.REQUESTS_PER_S * 1.05
+    assert len(pauses) / 1200 <= round_trips.REQUESTS_PER_S * 1.05
     assert max(pauses) == pytest.approx(pause_s, rel=0.05)
