@@ -1,11 +1,13 @@
 """Every store keeps different spans that share an id, whenever each of them arrives."""
 
+import dataclasses
 import random
 
 import pytest
 
 from causaltrace_collector.store.protocol import Query
 from causaltrace_collector.table import Kind
+from tests.collector.served import calls, collector
 from tests.collector.store.spans import (
     MS,
     everything,
@@ -84,3 +86,16 @@ def test_a_trace_is_shown_as_a_tree_and_passed_on_as_recorded(store):
 def test_a_copy_in_microseconds_is_still_a_copy(store):
     store.append(table([span(1, 1, at_ns=1_234), span(1, 1, at_ns=1_000), span(1, 1, at_ns=2_000)]))
     assert len(store.trace(1)) == verdict(store)["spans"] == 2
+
+
+def test_the_halves_may_reach_a_collector_in_different_requests(tmp_path):
+    spans = calls("web-1", "db-1", -100 * MS, count=3)
+    halves = [dataclasses.replace(s, id=s.parent or s.id, parent=0) for s in spans]
+    with collector(tmp_path) as served:
+        served.send(halves[1::2])
+        served.send(halves[::2])
+        shown = served.get(f"/api/traces/{spans[0].trace_id}")
+        assert [(s["kind"], s["depth"]) for s in shown["spans"]] == [("client", 0), ("server", 1)]
+        assert [violation["host"] for violation in shown["violations"]] == ["db-1"]
+        server = shown["spans"][1]["span_id"]
+        assert served.get(f"/api/traces/{spans[0].trace_id}/spans/{server}")["attributes"]

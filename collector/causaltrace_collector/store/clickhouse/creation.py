@@ -8,8 +8,6 @@ from causaltrace_collector.store.clickhouse.connection import Connection
 from causaltrace_collector.store.clickhouse.schema import ARRIVAL, FORMAT, SECOND, TABLES, Table
 from causaltrace_collector.store.protocol import CannotOpen
 
-# As long as ClickHouse itself waits for a cluster's servers.
-_DDL_S = 180
 _EXISTING = """SELECT name, comment, engine, create_table_query AS definition
     FROM system.tables WHERE database = $database"""
 
@@ -54,10 +52,10 @@ def create(connection: Connection, retention_ns: int) -> None:
         _check(layout, existing.get(stored_name("span_rows", layout.cluster), {}))
     # A user may have been given a database, and no right to make one.
     if layout.cluster or not engines:
-        connection.command(f"CREATE DATABASE IF NOT EXISTS {database} {layout.on}", _DDL_S)
+        connection.command(f"CREATE DATABASE IF NOT EXISTS {database} {layout.on}")
     for table in TABLES:
         for statement in _statements(layout, table, existing, retention_ns):
-            connection.command(statement, _DDL_S)
+            connection.command(statement)
     connection.enter_database()
 
 

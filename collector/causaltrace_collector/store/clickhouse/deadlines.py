@@ -44,7 +44,8 @@ class Deadlines:
 
     def call(self, work: Callable[[], T], limit_s: float) -> T:
         if self._silent:
-            self._ping_soon()
+            # Seldom, since each ping that hangs holds a thread and a socket for a while.
+            self._ping_after(2 * TICK_S)
             raise Unavailable(_SILENT)
         future, deadline, silent_ticks = self._start(work), time.monotonic() + limit_s, 0
         # Ticks are counted, not seconds, so that a pause of this process is not taken for silence.
@@ -57,7 +58,7 @@ class Deadlines:
                 raise Unavailable(_SILENT)
             if time.monotonic() > deadline:
                 raise Unavailable(f"ClickHouse took more than {limit_s:g} s")
-            self._ping_soon()
+            self._ping_after(TICK_S / 2)
         return future.result()
 
     def _start(self, work: Callable[[], T]) -> Future[T]:
@@ -68,7 +69,7 @@ class Deadlines:
 
         return started(noted)
 
-    def _ping_soon(self) -> None:
-        if (now := time.monotonic()) - self._pinged_at > TICK_S / 2:
+    def _ping_after(self, pause_s: float) -> None:
+        if (now := time.monotonic()) - self._pinged_at > pause_s:
             self._pinged_at = now
             self._start(self._ping)
