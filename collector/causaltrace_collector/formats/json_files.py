@@ -56,12 +56,13 @@ class Reader:
             self._in_log(document)
 
     def _in_log(self, document: log_lines.Document) -> None:
-        text = document.text
+        text, offset = document.text, 0
         try:
             for piece in Pieces(json_pieces.windows_of(text), self._deep, document.line):
+                offset = piece.offset
                 self._take(piece)
         except Malformed as error:
-            if log_lines.TRACES.search(text) or _CONSOLE.match(text):
+            if log_lines.TRACES.search(text, offset) or _CONSOLE.match(text, offset):
                 self._skip_damaged(error, document.line)
             else:
                 self._skip_line(passed_over.TEXT, document.line)

@@ -63,8 +63,8 @@ def documents(
                 yield block
             blocks[source] = Document(number, bytearray(line[-1:]))
         elif (start := line.find(b"{")) >= 0 and TRACES.search(line, start):
-            listed = line.startswith((b"[{", b"[[{"))
-            yield Document(number, line if listed else line[start:].removesuffix(b","))
+            start = len(line[:start].rstrip(b"["))
+            yield Document(number, line[start:].removesuffix(b","))
         else:
             skip(passed_over.TEXT, number)
     yield from blocks.values()

@@ -190,6 +190,12 @@ def test_what_is_not_spans_is_passed_over_and_named(data, said):
     assert any(said in phrase for phrase in batch.passed_over), batch.passed_over
 
 
+@pytest.mark.parametrize("document", DOCUMENTS)
+def test_a_document_is_found_in_the_middle_of_a_line(document):
+    batch = files.read_bytes(f"INFO [main] sent {json.dumps(DOCUMENTS[document])} ok".encode(), "t")
+    assert (len(batch.spans), batch.passed_over) == (1, ("other text (t, line 1)",))
+
+
 def test_a_broken_line_costs_only_itself_however_much_follows(monkeypatch):
     monkeypatch.setattr(limits, "PIECE_BYTES", 2 * json_pieces.WINDOW_BYTES)
     batch = files.read_bytes("\n".join([JSON[:50], *[JSON] * 4000]).encode(), "t")
