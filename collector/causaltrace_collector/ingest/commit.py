@@ -36,7 +36,7 @@ _DECODERS = {
     Format.ZIPKIN: zipkin.decode_many,
 }
 # How many times its own size a large request can take while it is decoded and stored.
-_GROWTH = {Format.OTLP_PROTOBUF: 12, Format.OTLP_JSON: 10, Format.ZIPKIN: 16}
+_GROWTH = {Format.OTLP_PROTOBUF: 12, Format.OTLP_JSON: 10, Format.ZIPKIN: 18}
 
 
 def commit(

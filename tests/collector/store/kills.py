@@ -21,7 +21,7 @@ import httpx
 from causaltrace_collector.store.checkpoint import Checkpoint
 from causaltrace_collector.store.embedded import EmbeddedStore
 from tests.collector.served import MS, Served, call
-from tests.programs import eventually, free_port, running
+from tests.programs import eventually, running
 
 HURRIED = """
 from unittest.mock import patch
@@ -39,15 +39,13 @@ MAX_DISK = 1_000_000
 
 @contextlib.contextmanager
 def hurried_collector(data, *flags):
-    port = free_port()
-    command = sys.executable, "-c", HURRIED, "collector", "--data", data, "--port", port, *flags
-    url = f"http://127.0.0.1:{port}"
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with (
-        running(*command, "--alert-after", "0s", port=port, **quiet) as process,
-        httpx.Client(base_url=url, timeout=120, trust_env=False) as http,
-    ):
-        yield Served(url, port, process, http)
+    # It picks its own port. In hundreds of starts, one chosen beforehand is apt to be taken.
+    command = sys.executable, "-c", HURRIED, "collector", "--data", data, "--port", 0, *flags
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    with running(*command, "--alert-after", "0s", **pipes) as process, process.stdout:
+        _, url = process.stdout.readline().split()
+        with httpx.Client(base_url=url, timeout=120, trust_env=False) as http:
+            yield Served(url, http.base_url.port, process, http)
 
 
 class Sender:
