@@ -92,20 +92,9 @@ def measure(requests: int) -> dict[str, float]:
     """Microseconds a request for each set-up."""
     fleets = {size: traced_app.gossip(size, 2 * (WARM_UP + requests)) for size in (10, 40)}
     fleets[0] = [[]] * len(fleets[10])
-    pipes, cost = {}, {}
     with traced_app.sink() as received:
-        os.environ["PYTHONHASHSEED"] = "0"  # or processes differ by more than what is measured
-        for setup, size in SETUPS.items():
-            pipes[setup], theirs = traced_app.SPAWN.Pipe()
-            arguments = (setup, fleets[size], theirs)
-            traced_app.SPAWN.Process(target=_work, args=arguments, daemon=True).start()
-            theirs.close()
-        for pipe in pipes.values():
-            pipe.recv()
-        for _ in range(requests // TURN):
-            for setup, pipe in pipes.items():
-                pipe.send(None)
-                cost[setup] = pipe.recv()
+        pipes = {name: traced_app.start(_work, name, fleets[size]) for name, size in SETUPS.items()}
+        cost = traced_app.take_turns(pipes, requests // TURN)
         assert received.value > 4 * 2 * 200 * requests, "the spans were not exported"
     return cost
 

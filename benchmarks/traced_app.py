@@ -89,7 +89,10 @@ def build(setup: str, upstream: Upstream) -> FastAPI:
 
         transport._pool.handle_async_request = with_stamp
     if "stock" in setup:
-        _set_up_stock_tracing()
+        from opentelemetry.instrumentation.httpx import HTTPXClientInstrumentor
+
+        stock_provider()
+        HTTPXClientInstrumentor().instrument()
     if "ours" in setup:
         import causaltrace
 
@@ -97,17 +100,35 @@ def build(setup: str, upstream: Upstream) -> FastAPI:
     return app
 
 
-def _set_up_stock_tracing() -> None:
+def stock_provider() -> Any:
     from opentelemetry import trace
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-    from opentelemetry.instrumentation.httpx import HTTPXClientInstrumentor
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
     provider = TracerProvider()
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     trace.set_tracer_provider(provider)
-    HTTPXClientInstrumentor().instrument()
+    return provider
+
+
+def start(work: Any, *arguments: Any) -> Any:
+    """Run `work(*arguments, pipe)` in a process of its own, and give the pipe's other end."""
+    os.environ["PYTHONHASHSEED"] = "0"  # or processes differ by more than what is measured
+    ours, theirs = SPAWN.Pipe()
+    SPAWN.Process(target=work, args=(*arguments, theirs), daemon=True).start()
+    theirs.close()
+    return ours
+
+
+def take_turns(pipes: dict[str, Any], turns: int) -> dict[str, float]:
+    """Let each process work in turn, and give what each says after its last."""
+    said = {name: pipe.recv() for name, pipe in pipes.items()}
+    for _ in range(turns):
+        for name, pipe in pipes.items():
+            pipe.send(None)
+            said[name] = pipe.recv()
+    return said
 
 
 class _Discard(BaseHTTPRequestHandler):

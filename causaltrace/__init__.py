@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from causaltrace.adapters.httpx import instrument_client
     from causaltrace.adapters.logs import CausalLogFilter
     from causaltrace.adapters.setup import instrument
-    from causaltrace.tracing.marks import mark, mark_write, now
+    from causaltrace.tracing.marks import mark, mark_write, now, observe
     from causaltrace.tracing.messages import receive_messages, send_message
     from causaltrace.tracing.other_clocks import measure_clock
     from causaltrace.tracing.tracer import flush, set_physical_clock
@@ -39,6 +39,7 @@ __all__ = [
     "mark_write",
     "measure_clock",
     "now",
+    "observe",
     "receive_messages",
     "send_message",
     "set_physical_clock",
@@ -55,6 +56,7 @@ _MODULES = {
     "mark_write": "tracing.marks",
     "measure_clock": "tracing.other_clocks",
     "now": "tracing.marks",
+    "observe": "tracing.marks",
     "receive_messages": "tracing.messages",
     "send_message": "tracing.messages",
     "set_physical_clock": "tracing.tracer",

@@ -5,9 +5,10 @@ import sys
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
-from causaltrace.adapters import placement, routes
-from causaltrace.headers.fields import by_name
-from causaltrace.tracing import log, tracer
+from causaltrace.adapters import frameworks, placement, routes
+from causaltrace.headers.fields import STAMP_NAMES, by_name, take
+from causaltrace.tracing import log, server, tracer
+from causaltrace.tracing.internals import FASTAPI_TELEMETRY
 from causaltrace.tracing.server import ServerHop, span_of_this_request
 
 Scope = MutableMapping[str, Any]
@@ -17,7 +18,6 @@ Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 _HANDLED = "causaltrace"  # in the scope while a middleware of ours has the request
-_FASTAPI_TELEMETRY = "fastapi.telemetry"  # in the scope; None makes FastAPI leave a request alone
 _LIFESPAN_ENDS = ("lifespan.shutdown.complete", "lifespan.shutdown.failed")
 
 
@@ -25,11 +25,12 @@ class CausalMiddleware:
     """Traces and stamps the HTTP requests of `app`. Everything else passes through."""
 
     def __init__(self, app: App) -> None:
+        if placement.interface(app) == "wsgi":
+            raise TypeError("CausalMiddleware takes an ASGI app; use causaltrace.instrument(app)")
         self.app = app
-        self._tracer = tracer.current()
-        self._tracer.serves_http = True
-        self._tracer.recorder()  # which starts the probes
         self.inside_instrumentation = False
+        self.outside_instrumentation = False  # which it cannot get inside of
+        frameworks.serve_http()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         hop = None
@@ -66,36 +67,49 @@ class CausalMiddleware:
             await self.app(scope, receive, stamped_send)
         except BaseException as error:
             error_type = type(error).__qualname__
+            with log.guard():
+                hop.raised(error)
             raise
         finally:
             if hop.wants_finish:
                 _finish(hop, scope, root_path, error_type)
             hop.leave()
             if scope.pop(_HANDLED, False):
-                scope.pop(_FASTAPI_TELEMETRY, None)
+                scope.pop(FASTAPI_TELEMETRY, None)
 
     def _begin(self, scope: Scope) -> ServerHop | None:
-        process = self._tracer
-        if process.settings.disabled or scope.get(_FASTAPI_TELEMETRY, True) is None:
-            return None
+        process = tracer.current()
         adopted, recorder = span_of_this_request(), process.recorder()
-        beside_provider = process.provided is not None and adopted is None
-        if beside_provider and (self.inside_instrumentation or self._has_moved_inside):
-            return None  # the app's instrumentation excluded the request, or is still to come
+        has_provider = process.provided is not None
+        if adopted is None and self._leaves_it_to_the_app(scope, has_provider):
+            return None
         if type(headers := scope["headers"]) is not list:
             headers = scope["headers"] = list(headers)  # it may be an iterator
         fields = by_name(headers)
         scheme, host, path = scope.get("scheme", "http"), fields.get(b"host", b""), scope["path"]
-        excluded = process.settings.excluded_requests
-        if excluded and excluded.search(f"{scheme}://{host.decode('latin-1')}{path}"):
-            return None
         query, version = scope.get("query_string", b""), scope.get("http_version", "1.1")
         request, client = (scope["method"], scheme, host, path, query, version), scope.get("client")
-        hop = ServerHop(process, recorder, request, fields, client[0] if client else None, adopted)
-        scope[_HANDLED] = silence_fastapi = beside_provider and _FASTAPI_TELEMETRY not in scope
+        if not server.wanted(process, request, fields):
+            return None
+        peer, later = client[0] if client else None, self.outside_instrumentation
+        hop = ServerHop(process, recorder, request, fields, peer, adopted, later)
+        silence_fastapi = has_provider and adopted is None and FASTAPI_TELEMETRY not in scope
+        scope[_HANDLED] = silence_fastapi
         if silence_fastapi:  # or one that is mounted inside would add a second server span
-            scope[_FASTAPI_TELEMETRY] = None
+            scope[FASTAPI_TELEMETRY] = None
         return hop
+
+    def _leaves_it_to_the_app(self, scope: Scope, has_provider: bool) -> bool:
+        """Whether the app's instrumentation has excluded the request, or is still to come."""
+        if scope.get(FASTAPI_TELEMETRY, True) is None:
+            return True
+        if has_provider:
+            return self.inside_instrumentation or self._has_moved_inside
+        return self._is_around_instrumentation and self._has_moved_inside
+
+    @functools.cached_property
+    def _is_around_instrumentation(self) -> bool:
+        return placement.has_instrumentation(self.app)
 
     @functools.cached_property
     def _has_moved_inside(self) -> bool:
@@ -105,18 +119,19 @@ class CausalMiddleware:
 async def _send_lifespan(send: Send, message: Message) -> None:
     # A server that was told to stop may leave by that signal, without running atexit.
     if message["type"] in _LIFESPAN_ENDS:
-        tracer.current().leave()
+        with log.guard():
+            tracer.current().leave()
     await send(message)
 
 
 def _stamped(hop: ServerHop, start: Message) -> Message:
     headers = list(start.get("headers") or ())
     try:
-        error = None
         # Frameworks send the 500 for an unhandled exception while they are handling it.
-        if start["status"] == 500 and not hasattr(sys.exception(), "status_code"):
-            error = sys.exception()
-        headers = hop.respond(start["status"], headers, error)
+        error = sys.exception() if start["status"] == 500 else None
+        if error and not hasattr(error, "status_code"):
+            hop.raised(error)
+        headers = take(headers, STAMP_NAMES)[1] + hop.stamp(start["status"])
     except Exception as fault:
         log.fault(fault)
     return {**start, "headers": headers}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from causaltrace.headers.fields import Fields
-from causaltrace.tracing import log, tracer
+from causaltrace.tracing import internals, log, tracer
 from causaltrace.tracing.client import ClientHop
 
 HANDLED = "causaltrace"  # in a request's extensions once a wrapper of ours has it
@@ -33,26 +33,16 @@ class Exchange(ClientHop):
         sender, stream = self._sender, response.extensions.get("network_stream")
         if (inside := getattr(stream, "_causaltrace_inside", None)) is not None:
             return bool(inside)
-        if stream is None or hasattr(sender, "_proxy_url") or getattr(sender, "_proxy", None):
-            return self._host_is_inside()
+        if type(sender).__name__ in ("ASGITransport", "MockTransport"):
+            return True
+        if stream is None or (isinstance(self, PoolExchange) and internals.uses_proxy(sender)):
+            return self.host_is_inside()
         try:
             address = stream.get_extra_info("server_addr")
         except OSError:
             return False
-        is_socket_file = not isinstance(address, tuple)
-        inside = is_socket_file or bool(self.tracer.trust.address(address[0]))
-        stream._causaltrace_inside = inside
+        stream._causaltrace_inside = inside = self.address_is_inside(address or "")
         return inside
-
-    def _host_is_inside(self) -> bool:
-        """For when we cannot see who answered: judge by the URL."""
-        if type(self._sender).__name__ in ("ASGITransport", "MockTransport"):
-            return True
-        host = self.call[2]
-        if (inside := self.tracer.trust.address(host.decode())) is not None:
-            return inside
-        # With a list of destinations, only a listed one was sent a stamp to answer.
-        return b"." not in host or self.tracer.settings.propagate_to is not None
 
 
 class PoolExchange(Exchange):

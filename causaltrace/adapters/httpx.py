@@ -6,14 +6,13 @@ begun, whoever was set up first. A transport with no pool, such as a mock, is wr
 """
 
 import functools
-import importlib
-import importlib.util
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from causaltrace.adapters import patches
 from causaltrace.adapters.exchanges import HANDLED, Exchange, PoolExchange, TransportExchange
-from causaltrace.tracing import log, tracer
+from causaltrace.tracing import internals, log, tracer
 
 Client = TypeVar("Client")
 Handler = Callable[[Any, Any], Any]
@@ -21,25 +20,22 @@ Handler = Callable[[Any, Any], Any]
 _SYNC, _ASYNC = "handle_request", "handle_async_request"
 
 
-def instrument_every_client() -> None:
-    for name in ("httpcore", "httpcore2"):
-        if importlib.util.find_spec(name):
-            core = importlib.import_module(name)
-            for pool, method in ((core.ConnectionPool, _SYNC), (core.AsyncConnectionPool, _ASYNC)):
-                if not hasattr(handle := getattr(pool, method), "_causaltrace"):
-                    traced = _traced(handle, method, PoolExchange)
-                    setattr(pool, method, functools.wraps(handle)(traced))
+def instrument_pools(core: Any) -> None:
+    """Trace every client that is built on this module, httpcore or httpcore2."""
+    for pool, method in ((core.ConnectionPool, _SYNC), (core.AsyncConnectionPool, _ASYNC)):
+        patches.replace(pool, method, functools.partial(_traced, method, PoolExchange))
 
 
 def instrument_client(client: Client) -> Client:
     """Trace and stamp the requests of one httpx or httpx2 client, sync or async."""
-    if not hasattr(client, "_transport") or not hasattr(client, "_mounts"):
+    if not hasattr(client, "build_request"):
         raise TypeError(f"expected an httpx or httpx2 client, not {type(client).__name__}")
-    tracer.current()  # a bad setting is refused now, not in a request
+    tracer.set_up()
     method = _ASYNC if hasattr(client, "aclose") else _SYNC
-    for transport in filter(None, [client._transport, *client._mounts.values()]):
-        for sender in _innermost(transport, method, set()):
-            _wrap_instance(sender, method)
+    with log.guard():
+        for transport in internals.transports_of(client):
+            for sender in _innermost(transport, method, set()):
+                _wrap_instance(sender, method)
     return client
 
 
@@ -59,15 +55,15 @@ def _innermost(transport: Any, method: str, seen: set[int]) -> Iterator[Any]:
 
 def _wrap_instance(sender: Any, method: str) -> None:
     holder, name = sender, method
-    if hasattr(wrapper := vars(sender).get(method), "_self_wrapper"):
+    if internals.is_wrapt_wrapper(wrapper := vars(sender).get(method)):
         holder, name = wrapper, "__wrapped__"  # beneath OpenTelemetry's wrapper, made with wrapt
     if not hasattr(handle := getattr(holder, name), "_causaltrace"):
         exchange_type = PoolExchange if hasattr(sender, "connections") else TransportExchange
-        traced = _traced(lambda _, request: handle(request), method, exchange_type)
+        traced = _traced(method, exchange_type, lambda _, request: handle(request))
         setattr(holder, name, types.MethodType(traced, sender))
 
 
-def _traced(handle: Handler, method: str, exchange_type: type[Exchange]) -> Handler:
+def _traced(method: str, exchange_type: type[Exchange], handle: Handler) -> Handler:
     is_async = method is _ASYNC
 
     def begin(exchange: Exchange, sender: Any, request: Any) -> Any:

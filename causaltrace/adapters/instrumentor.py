@@ -3,7 +3,7 @@
 from typing import Any
 
 from causaltrace.adapters.setup import instrument_process
-from causaltrace.tracing import tracer
+from causaltrace.tracing import log, tracer
 
 
 class CausalInstrumentor:
@@ -11,4 +11,5 @@ class CausalInstrumentor:
 
     def instrument(self, **_: Any) -> None:
         instrument_process()
-        tracer.current().recorder()  # `opentelemetry-instrument` has set its provider by now
+        with log.guard():
+            tracer.set_up()  # `opentelemetry-instrument` has set its provider by now

@@ -4,8 +4,8 @@ import logging
 
 from opentelemetry import trace
 
-from causaltrace.clocks.encoding import split_name
-from causaltrace.tracing import tracer
+from causaltrace.clocks.encoding import sortable_name, split_name
+from causaltrace.tracing import log, tracer
 
 
 class CausalLogFilter(logging.Filter):
@@ -20,9 +20,10 @@ class CausalLogFilter(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         if not hasattr(record, "hlc"):  # a record is one event, however many handlers see it
-            process, (wall, logical) = split_name(self._clock.tick()[0])
-            ids = trace.get_current_span().get_span_context()
-            record.hlc = f"{wall:019d}.{logical:010d}@{process.hex()}"
-            record.trace_id = trace.format_trace_id(ids.trace_id)
-            record.span_id = trace.format_span_id(ids.span_id)
+            record.hlc = record.trace_id = record.span_id = "-"
+            with log.guard():
+                ids = trace.get_current_span().get_span_context()
+                record.trace_id = trace.format_trace_id(ids.trace_id)
+                record.span_id = trace.format_span_id(ids.span_id)
+                record.hlc = sortable_name(*split_name(self._clock.tick()[0]))
         return bool(super().filter(record))

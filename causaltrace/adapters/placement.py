@@ -1,20 +1,44 @@
 """Where our middleware goes in an app's stack: just inside whatever makes its server spans."""
 
+import contextlib
 import functools
+import inspect
 import sys
 from collections.abc import Iterator
 from typing import Any
 
-from causaltrace.tracing import log
+from causaltrace.tracing import internals, log
 
 
 def _layers(app: object) -> Iterator[Any]:
-    """A middleware and those beneath it, as far as they keep the next one in `.app`."""
+    """A middleware and those beneath it, as far as they keep the next in `.app` or `.wsgi`."""
     seen = set()
     while app is not None and id(app) not in seen:
         seen.add(id(app))
         yield app
-        app = getattr(app, "app", None)
+        app = getattr(app, "app", None) or getattr(app, "wsgi", None)
+
+
+def interface(app: Any) -> str | None:
+    """Whether `app` speaks "asgi" or "wsgi". None if it would take the arguments of either."""
+    if inspect.iscoroutinefunction(app) or inspect.iscoroutinefunction(type(app).__call__):
+        return "asgi"
+    fitting = []
+    for name, count in (("wsgi", 2), ("asgi", 3)):
+        with contextlib.suppress(TypeError, ValueError):
+            inspect.signature(app).bind(*[None] * count)
+            fitting.append(name)
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def has_instrumentation(app: object) -> bool:
+    """Whether stock instrumentation within `app` makes server spans, even with no provider."""
+    return any(_is_stock(layer) or internals.is_stock_instrumented(layer) for layer in _layers(app))
+
+
+def _is_stock(layer: object) -> bool:
+    # Starlette and the contrib packages each have a class of this name.
+    return any(base.__name__ == "OpenTelemetryMiddleware" for base in type(layer).__mro__)
 
 
 def is_starlette(app: object) -> bool:
@@ -32,13 +56,11 @@ def beneath(app: object, middleware: type[Any]) -> bool:
 
 
 def _inside_instrumentation(stack: object, middleware: type[Any]) -> bool:
-    # Starlette and the contrib packages each have a class of this name.
-    for layer in _layers(stack):
-        if any(base.__name__ == "OpenTelemetryMiddleware" for base in type(layer).__mro__):
-            if not isinstance(layer.app, middleware):
-                layer.app = middleware(layer.app)
-            layer.app.inside_instrumentation = True
-            return True
+    for layer in filter(_is_stock, _layers(stack)):
+        if not isinstance(layer.app, middleware):
+            layer.app = middleware(layer.app)
+        layer.app.inside_instrumentation = True
+        return True
     return False
 
 
@@ -60,11 +82,9 @@ def in_place(app: Any, middleware: type[Any]) -> None:
         if getattr(self, "_causaltrace_wanted", False):
             stack = self.middleware_stack or self.build_middleware_stack()
             if stack is not self._causaltrace_stack:
-                try:
+                with log.guard():
                     if not _inside_instrumentation(stack, middleware):
                         stack = middleware(stack)
-                except ValueError as bad_setting:
-                    log.warn("Not tracing: %s", bad_setting)
                 self.middleware_stack = self._causaltrace_stack = stack
         await call(self, scope, receive, send)
 

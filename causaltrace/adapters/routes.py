@@ -1,11 +1,15 @@
-"""The route template that Starlette or FastAPI matched, from what routing left in the scope."""
+"""The route template that Starlette, FastAPI or Litestar matched, from what is in the scope."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from causaltrace.tracing import internals
+
 
 def template(scope: Mapping[str, Any], root_path: str) -> str | None:
     """`root_path` is what the scope had before routing; mounts have since added to it."""
+    if litestars := scope.get("path_template"):
+        return str(litestars)
     mounts: str = scope.get("root_path", "")
     path = _innermost(scope)
     if mounts == root_path:
@@ -23,8 +27,7 @@ def _innermost(scope: Mapping[str, Any]) -> str | None:
     if (endpoint := scope.get("endpoint")) is None:
         return None
     matched = [scope.get("route")]
-    # Only this has the prefixes of `include_router`.
-    if "fastapi" in scope and (included := scope["fastapi"].get("effective_route_context")):
+    if included := internals.included_route(scope):
         matched[:0] = getattr(included, "starlette_route", None), included
     for route in matched:
         if getattr(route, "endpoint", None) is endpoint:

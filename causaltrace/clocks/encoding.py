@@ -42,6 +42,11 @@ def name_format(process: bytes) -> bytes:
     return b"%d.%d@" + binascii.b2a_hex(process)
 
 
+def sortable_name(process: bytes, hlc: Hlc) -> str:
+    """An event's name at a fixed width, so that names sort as their HLCs do, in any collation."""
+    return f"{hlc[0]:019d}.{hlc[1]:010d}@{process.hex()}"
+
+
 def split_name(name: bytes) -> tuple[bytes, Hlc]:
     """The process and HLC of an event name. Raises ValueError."""
     if match := _NAME.fullmatch(name):
@@ -61,6 +66,17 @@ def decode_name(name: bytes) -> tuple[bytes, int]:
 def entry_digits(process: bytes, hlc: Hlc) -> bytes:
     text = binascii.b2a_base64(_pack_entry(process, hlc[0], hlc[1]))
     return text.translate(_STANDARD_TO_DIGITS, b"\n")
+
+
+def doubted(entry: bytes) -> bytes:
+    """The digits of an entry, with every bit of its logical counter set."""
+    return entry[:-6] + bytes([entry[-6] | 0b11, *[0b111111] * 5])
+
+
+def is_doubted(hlc: bytes) -> bool:
+    """Whether an entry's HLC, as `decode_vector` gives it, is hearsay: it bounds what may have
+    happened before, and proves nothing."""
+    return hlc.endswith(b"\xff\xff\xff\xff")
 
 
 def join_vector(entries: Iterable[bytes], horizon: bytes) -> bytes:

@@ -8,4 +8,4 @@ class Order(enum.Enum):
     AFTER = "after"
     EQUAL = "equal"
     CONCURRENT = "concurrent"  # no chain of stamped messages links the two
-    UNKNOWN = "unknown"  # a bounded vector has dropped the entry that would tell
+    UNKNOWN = "unknown"  # a bounded vector has dropped or doubted the entry that would tell

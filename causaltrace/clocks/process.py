@@ -2,26 +2,28 @@
 
 The vector holds, for each other process incarnation, the HLC of its latest known event. When it is
 full the oldest entries are dropped and the horizon rises to them, so a missing entry can be told
-from a forgotten one.
+from a forgotten one. An entry that is further ahead than the maximum offset may be a lie about
+events that are yet to happen, so it is kept as doubted.
 """
 
 import operator
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from causaltrace.clocks.encoding import (
     CAPACITY,
     HLC_DIGITS,
     PROCESS_BYTES,
     PROCESS_DIGITS,
+    doubted,
     entry_digits,
     join_vector,
     name_format,
     split_name,
     split_vector,
 )
-from causaltrace.clocks.hybrid import DEFAULT_MAX_OFFSET_NS, NOTHING, Hlc, advance
+from causaltrace.clocks.hybrid import DEFAULT_MAX_OFFSET_NS, LOGICAL_MASK, NOTHING, Hlc, advance
 from causaltrace.clocks.locked import Locked
 from causaltrace.clocks.stamp import Stamp
 
@@ -29,6 +31,7 @@ from causaltrace.clocks.stamp import Stamp
 Event = tuple[bytes, int, int, bytes]
 
 _MAX_READING_NS = 100_000
+_JUMP_NS = 10**9
 _READING_ATTEMPTS = (1, 2, 3)
 _NO_EVENT_YET = (0, 0)
 _PROCESS, _HLC = slice(PROCESS_DIGITS), slice(PROCESS_DIGITS, None)  # of an entry's digits
@@ -55,17 +58,16 @@ class ProcessClock(Locked):
         self._entries: dict[bytes, bytes] = {}  # whole entries by their process, all as digits
         self._horizon = bytes(HLC_DIGITS)
         self._vector = join_vector((), self._horizon)
+        self._anchor_ns = -(2**64)  # wall minus monotonic time at the last event
         self._hlc: Hlc
         self._begin_incarnation()
 
     def tick(
-        self, sent: Hlc = NOTHING, entries: Iterable[bytes] = (), horizon: bytes = b""
+        self, sent: Hlc = NOTHING, entries: Sequence[bytes] = (), horizon: bytes = b""
     ) -> Event:
         """A send or a local event. Only `receive` gives the arguments, which are its send's."""
         read_monotonic, physical = self._monotonic, self.physical
         with self._lock:
-            if entries:
-                self._merge(entries, horizon)
             for _ in _READING_ATTEMPTS:
                 # A thread preempted between the two clocks would otherwise look like a step.
                 monotonic = read_monotonic()
@@ -74,6 +76,14 @@ class ProcessClock(Locked):
                     break
             else:
                 monotonic = 0
+            if monotonic:
+                # Clones of a snapshot must not share an id. So it is drawn at the first event, and
+                # again when the wall clock has jumped, as it does when a snapshot is resumed.
+                if not -_JUMP_NS < wall - monotonic - self._anchor_ns < _JUMP_NS:
+                    self._jumped(wall)
+                self._anchor_ns = wall - monotonic
+            if entries:
+                self._merge(self._screened(entries, sent, wall), horizon)
             if wall > self._hlc[0] and wall > sent[0]:  # physical time leads, as it mostly does
                 hlc = wall, 0
             else:
@@ -93,6 +103,14 @@ class ProcessClock(Locked):
         entries, horizon = split_vector(vector)
         event = self.tick(sent, (*entries, entry_digits(sender, sent)), horizon)
         return event, sent[0] - event[1] <= self._max_offset_ns
+
+    def _screened(self, entries: Sequence[bytes], sent: Hlc, wall: int) -> Sequence[bytes]:
+        """The last entry is the send's own, which as a rule is the latest."""
+        limit_ns = wall + self._max_offset_ns
+        if sent[0] <= limit_ns and max(map(_hlc_of_entry, entries)) == entries[-1][_HLC]:
+            return entries
+        limit = entry_digits(self._process, (min(max(limit_ns, 0), 2**63), LOGICAL_MASK))[_HLC]
+        return [doubted(entry) if entry[_HLC] > limit else entry for entry in entries]
 
     def _merge(self, remote: Iterable[bytes], horizon: bytes) -> None:
         entries = self._entries
@@ -122,8 +140,15 @@ class ProcessClock(Locked):
         if hlc != _NO_EVENT_YET:
             self._merge([entry_digits(process, hlc)], self._horizon)
 
-    def _forked(self) -> None:
-        super()._forked()
+    def _jumped(self, wall: int) -> None:
+        if self._hlc[0] - wall <= self._max_offset_ns:  # or `tick` is about to reincarnate
+            self._take_new_id()
+
+    def _take_new_id(self) -> None:
         hlc = self._hlc
         self._reincarnate()
         self._hlc = hlc
+
+    def _forked(self) -> None:
+        super()._forked()
+        self._take_new_id()

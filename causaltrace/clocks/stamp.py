@@ -1,20 +1,27 @@
 """An event's place in happens-before.
 
-Guarantee: `compare` is never wrong, and is never UNKNOWN while no vector has had to drop an entry.
+Guarantee: `compare` is never wrong, and is never UNKNOWN while no vector has had to drop or
+doubt an entry.
 """
 
 import functools
+import re
 from dataclasses import dataclass
+from typing import Any
 
 from causaltrace.clocks.encoding import (
     HLC_BYTES,
     PROCESS_BYTES,
     decode_vector,
+    is_doubted,
     name_format,
+    sortable_name,
     split_name,
 )
 from causaltrace.clocks.hybrid import Timestamp
 from causaltrace.clocks.order import Order
+
+_SORTABLE_HLC = re.compile(r"([0-9]{19})\.([0-9]{10})(@.*)")
 
 
 @dataclass(frozen=True)
@@ -34,14 +41,34 @@ class Stamp:
 
     @classmethod
     def parse(cls, text: str) -> "Stamp":
-        """Read what `str` wrote. Raises ValueError."""
+        """Read what `str` or `sortable` wrote. Raises ValueError."""
         name, _, vector = text.partition(";")
+        if padded := _SORTABLE_HLC.fullmatch(name):
+            name = f"{int(padded[1])}.{int(padded[2])}{padded[3]}"
         process, hlc = split_name(name.encode())
         return cls(int.from_bytes(process), Timestamp(*hlc), vector)
 
     def __str__(self) -> str:
         name = name_format(self.process.to_bytes(PROCESS_BYTES)) % self.hlc
         return f"{name.decode()};{self.vector}"
+
+    def sortable(self) -> str:
+        """The stamp as text that sorts by HLC and then by process, in SQL as in Python."""
+        return f"{sortable_name(self.process.to_bytes(PROCESS_BYTES), self.hlc)};{self.vector}"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> Any:
+        """In a pydantic model a stamp is read from either text, and written as the sortable one."""
+        from pydantic_core import core_schema as schemas
+
+        text = schemas.no_info_after_validator_function(cls.parse, schemas.str_schema())
+        return schemas.json_or_python_schema(
+            text,
+            schemas.union_schema([schemas.is_instance_schema(cls), text]),
+            serialization=schemas.plain_serializer_function_ser_schema(
+                cls.sortable, return_schema=schemas.str_schema()
+            ),
+        )
 
     @property
     def horizon(self) -> Timestamp:
@@ -53,6 +80,7 @@ class Stamp:
         return {
             int.from_bytes(process): Timestamp.unpack(int.from_bytes(hlc))
             for process, hlc in self._decoded[0].items()
+            if not is_doubted(hlc)
         } | {self.process: self.hlc}
 
     def compare(self, other: "Stamp") -> Order:
@@ -71,8 +99,8 @@ class Stamp:
     def _follows(self, other: "Stamp") -> bool | None:
         entries, horizon = self._decoded
         process, hlc = other._entry
-        if entries.get(process, b"") >= hlc:
-            return True
+        if (entry := entries.get(process, b"")) >= hlc:
+            return None if is_doubted(entry) else True
         return False if hlc > horizon else None
 
     @functools.cached_property

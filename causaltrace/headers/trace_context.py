@@ -12,6 +12,8 @@ _TRACEPARENT = re.compile(
 _MEMBER = re.compile(rb"([a-z0-9][a-z0-9_*/@-]{0,255})=([\x20-\x2b\x2d-\x3c\x3e-\x7e]{1,256})")
 _MAX_MEMBERS = 32
 _MAX_BYTES = _MAX_MEMBERS * 520
+# A visitor's header must not make a call of ours too large for the next server.
+_PASSED_ON_BYTES = 2048
 
 
 def parent(header: bytes) -> tuple[bytes, bytes, int] | None:
@@ -24,13 +26,18 @@ def parent(header: bytes) -> tuple[bytes, bytes, int] | None:
 
 
 def state(header: bytes) -> dict[str, str]:
-    """The members, or none if any is invalid. Of a repeated key, the first and newest counts."""
+    """The members, or none if any is invalid. Of a repeated key, the first and newest counts.
+
+    The oldest members are left out if the header is too long to pass on.
+    """
     if len(header) > _MAX_BYTES:
         return {}
     members = [member for part in header.split(b",") if (member := part.strip(b" \t"))]
     pairs: dict[str, str] = {}
+    length = 0
     for member in members:
         if len(members) > _MAX_MEMBERS or not (match := _MEMBER.fullmatch(member)):
             return {}
-        pairs.setdefault(match[1].decode(), match[2].decode())
+        if (length := length + len(member) + 1) <= _PASSED_ON_BYTES:
+            pairs.setdefault(match[1].decode(), match[2].decode())
     return pairs

@@ -1,6 +1,8 @@
 """The client's half of an HTTP hop: request sent, response received."""
 
 import functools
+import hashlib
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -8,30 +10,43 @@ from opentelemetry import context
 from opentelemetry.trace import Span, SpanKind, TraceFlags
 
 from causaltrace.clocks.process import Event
-from causaltrace.headers import stamps
+from causaltrace.headers import stamps, trace_context
+from causaltrace.headers.baggage import fitted
 from causaltrace.headers.fields import STAMP_NAMES, Fields, by_name, signed, take
 from causaltrace.headers.stamps import Header
-from causaltrace.tracing import conventions, events, propagation
+from causaltrace.tracing import conventions, events, propagation, server
 from causaltrace.tracing.light_span import SPAN_KEY, LightSpan
+from causaltrace.tracing.settings import Settings
 from causaltrace.tracing.tracer import Tracer
 from causaltrace.tracing.traits import Description, Traits
 
 Call = tuple[bytes, bytes, bytes, int | None, bytes]  # method, scheme, host, port, target
 
 _CLIENT, _SAMPLED = SpanKind.CLIENT, TraceFlags.SAMPLED
+_DIGEST_KEY = os.urandom(16)  # it never leaves the process, so no path can be guessed from one
 _METHOD_KEYS = frozenset({"http.method", "http.request.method"})
 _CONTEXT_NAMES = STAMP_NAMES | {b"traceparent", b"tracestate"}
 
 
-def _url(call: Call, kept_query_keys: frozenset[str] | None = None) -> str:
-    """Never with credentials; with the query redacted if `kept_query_keys` is given."""
-    _, scheme, host, port, target = call
+def _origin(call: Call) -> str:
+    _, scheme, host, port, _ = call
     host = b"[%b]" % host if b":" in host else host
     authority = host if port is None else b"%b:%d" % (host, port)
-    url, mark, query = (b"%b://%b%b" % (scheme, authority, target)).decode("latin-1").partition("?")
-    if query and kept_query_keys is not None:
-        query = conventions.redacted(query, kept_query_keys)
-    return url[: conventions.MAX_TEXT] + mark + query
+    return (b"%b://%b" % (scheme, authority)).decode("latin-1")
+
+
+def _recorded_url(call: Call, settings: Settings) -> str:
+    """A path can be a secret, as a webhook's is, and nothing tells which ones are."""
+    path, mark, query = call[4].decode("latin-1").partition("?")
+    if settings.kept_path_hosts and settings.kept_path_hosts.match(call[2].decode()):
+        path = conventions.without_parameters(path)
+    elif path != "/":
+        # The digest lets the collector tell a retry from a call to another path.
+        digest = hashlib.blake2s(path.encode(), digest_size=4, key=_DIGEST_KEY)
+        path = f"/REDACTED-{digest.hexdigest()}"
+    if query:
+        query = conventions.redacted(query, settings.kept_query_keys, with_keys=False)
+    return _origin(call) + path + mark + query
 
 
 @functools.lru_cache(maxsize=conventions.KEPT_TRAITS)
@@ -58,14 +73,33 @@ def _traits(
     return Traits(name, attributes, status >= 400)
 
 
-def _is_span_of_this_call(span: Any) -> bool:
-    if getattr(span, "kind", None) is not _CLIENT or not span.is_recording():
+def _is_of_an_http_call(span: Any) -> bool:
+    return bool(span.is_recording()) and not _METHOD_KEYS.isdisjoint(
+        getattr(span, "attributes", ())
+    )
+
+
+def _is_anothers(traceparent: bytes, span: Any) -> bool:
+    """Whether another tracer wrote this header. Otherwise the app passed on the one that it got,
+    or had OpenTelemetry write one for the current span."""
+    if (request := server.serving.get()) and request.traceparent == traceparent:
         return False
-    # A retry beneath the app's instrumentation finds that span claimed by the first attempt.
-    if hasattr(span, "_causaltrace_claimed"):
+    if (named := trace_context.parent(traceparent)) is None:
         return False
-    attributes = getattr(span, "attributes", ())
-    return not _METHOD_KEYS.isdisjoint(attributes)
+    return span is None or named[1] != b"%016x" % span.get_span_context().span_id
+
+
+def _beside(
+    present: Fields, added: list[Header], span: Any
+) -> tuple[frozenset[bytes], list[Header]]:
+    """Which of the `present` headers stay, and what is then left to add."""
+    fixed = frozenset[bytes]()
+    if b"traceparent" in present and _is_anothers(present[b"traceparent"], span):
+        fixed = _CONTEXT_NAMES - STAMP_NAMES
+    if b"baggage" in present:
+        existing = present[b"baggage"]
+        added = [(n, fitted(value, existing) if n == b"baggage" else value) for n, value in added]
+    return fixed, added
 
 
 class ClientHop(LightSpan):
@@ -74,9 +108,14 @@ class ClientHop(LightSpan):
     def begin(self, tracer: Tracer, call: Call, headers: list[Header]) -> list[Header] | None:
         """The headers to send, all but those of `send`. None if the call is not to be traced."""
         settings, parent = tracer.settings, context.get_current()
-        if settings.disabled or propagation.suppressed(parent):
+        current: Any = parent.get(SPAN_KEY)
+        span = current
+        is_beneath = getattr(span, "kind", None) is _CLIENT and _is_of_an_http_call(span)
+        # The instrumentor of `requests` suppresses HTTP beneath its own span.
+        if settings.disabled or propagation.suppressed(parent, http=not is_beneath):
             return None
-        if settings.excluded_calls and settings.excluded_calls.search(_url(call)):
+        excluded = settings.excluded_calls
+        if excluded and excluded.search(_origin(call) + call[4].decode("latin-1")):
             return None
         self.tracer = tracer
         self.call = call
@@ -88,12 +127,12 @@ class ClientHop(LightSpan):
         self._cancelled = False
         listed = settings.propagate_to
         self._stamps = listed is None or listed.match(call[2].decode()) is not None
-        span: Any = parent.get(SPAN_KEY)
-        ids = getattr(span, "light_ids", None)
-        if ids is None and _is_span_of_this_call(span):
+        # A retry or redirect finds the instrumentation's span claimed by the first attempt.
+        if is_beneath and not hasattr(span, "_causaltrace_claimed"):
             span._causaltrace_claimed = self.recording = True
             self._adopted, added, replaced = span, [], STAMP_NAMES
         else:
+            ids = getattr(span, "light_ids", None)
             if ids and not ids[2] & _SAMPLED:  # its child would be unsampled too, so it stands in
                 self.recording = False
             else:
@@ -104,13 +143,14 @@ class ClientHop(LightSpan):
             replaced = _CONTEXT_NAMES
             if len(added) != 1 or added[0][0] != b"traceparent":
                 replaced = (_CONTEXT_NAMES if added else STAMP_NAMES).union(dict(added))
-        # An app that passes its own request's headers on also passes on that request's context.
-        stale, kept = take(headers, replaced)
-        if stale and (fixed := signed(by_name(headers), call[4], stale)):
-            if fixed & STAMP_NAMES:
-                fixed, self._stamps = fixed | STAMP_NAMES, False
-            kept, added = take(headers, replaced - fixed)[1], take(added, fixed)[1]
-        return kept + added
+        present, kept = take(headers, replaced)
+        if not present:
+            return kept + added
+        fixed, added = _beside(present, added, current)
+        fixed |= signed(by_name(headers), call[4], present)
+        if fixed & STAMP_NAMES:
+            fixed, self._stamps = fixed | STAMP_NAMES, False
+        return take(headers, replaced - fixed)[1] + take(added, fixed)[1]
 
     def send(self) -> list[Header]:
         """The stamp's headers. Call this just before the request's first byte leaves."""
@@ -132,6 +172,22 @@ class ClientHop(LightSpan):
             self._finish(receive[0][1])
         return headers
 
+    def host_is_inside(self) -> bool:
+        """For when we cannot see who answered, as through a proxy: judge by the URL."""
+        host = self.call[2]
+        if (inside := self.tracer.trust.address(host.decode())) is not None:
+            return inside
+        # With a list of destinations, only a listed one was sent a stamp to answer.
+        return b"." not in host or self.tracer.settings.propagate_to is not None
+
+    def address_is_inside(self, address: object, _: object = None) -> bool:
+        """`address` is the other end's, as a socket gives it, or None if that is not the server."""
+        if address is None:
+            return self.host_is_inside()
+        if isinstance(address, tuple):
+            return bool(self.tracer.trust.address(address[0]))
+        return True  # a socket file
+
     def unanswered(self, error: BaseException) -> None:
         self._error_type = type(error).__qualname__
         self._cancelled = not isinstance(error, Exception)
@@ -150,6 +206,6 @@ class ClientHop(LightSpan):
     def describe(self) -> Description:
         method, scheme, host, port, _ = call = self.call
         texts = events.texts(self._send, self._receive)
-        texts["url.full"] = _url(call, self.tracer.settings.kept_query_keys).encode()
+        texts["url.full"] = _recorded_url(call, self.tracer.settings).encode()
         status, error_type, cancelled = self._status, self._error_type, self._cancelled
         return _traits(method, scheme, host, port, status, error_type, cancelled), texts

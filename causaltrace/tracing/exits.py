@@ -27,7 +27,10 @@ def before_leaving(step: Callable[[], None]) -> None:
         atexit.register(_leave)
         _watch_os_exit()
         _watch_uvicorn()
-    if "PoolWorker" in multiprocessing.current_process().name and not _watches_pool_worker:
+    process = multiprocessing.current_process()
+    # Celery's workers have such names too, but are of a class of its own, and handle SIGTERM.
+    is_stock = type(process).__module__.startswith("multiprocessing.")
+    if is_stock and "PoolWorker" in process.name and not _watches_pool_worker:
         _watches_pool_worker = True
         _watch_pool_worker()
 

@@ -8,15 +8,18 @@ from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
+from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from causaltrace.tracing import otlp
+from causaltrace.tracing import exceptions, log, otlp
 from causaltrace.tracing.otlp import Ids
 from causaltrace.tracing.traits import Description, Traits
 
 # Under this key a context holds its span. Lookups are the larger part of a context's cost.
 (SPAN_KEY,) = trace.set_span_in_context(trace.INVALID_SPAN, Context())
 
+SCOPE: otlp.Scope = "causaltrace", None, "https://opentelemetry.io/schemas/1.44.0"
+
+_UNCHANGING = (str, int, float, bytes)
 _MAX_ITEMS = 128  # of attributes, and of events and links together, that an app may add
 
 
@@ -39,6 +42,14 @@ def under(above: Ids | None, parent: Context) -> Context:
     return Context({**parent, SPAN_KEY: trace.NonRecordingSpan(_span_context(above))})
 
 
+def _copied(value: object) -> object:
+    with log.guard():
+        if isinstance(value, list | tuple):
+            return tuple(value)
+        return dict(value) if isinstance(value, Mapping) else str(value)
+    return None
+
+
 @dataclass
 class Additions:
     """What an app adds to one of our spans."""
@@ -55,6 +66,8 @@ class LightSpan(trace.Span):
     light_ids: Ids
     begun: Any  # the recorder's while it records, and otherwise None
     additions: Additions | None = None
+    kind: SpanKind | None = None  # told only by a span that stands in for one of the SDK's
+    scope: otlp.Scope = SCOPE
 
     @abc.abstractmethod
     def describe(self) -> Description:
@@ -72,22 +85,26 @@ class LightSpan(trace.Span):
 
     def set_attribute(self, key: str, value: Any) -> None:
         known = self._additions().attributes
-        if len(known) < _MAX_ITEMS or key in known:
-            known[key] = value
+        if value is not None and (len(known) < _MAX_ITEMS or key in known):
+            # It is encoded later, by when the app may have changed a list.
+            known[key] = value if isinstance(value, _UNCHANGING) else _copied(value)
 
     def update_name(self, name: str) -> None:
         self._additions().name = name
 
     def set_status(self, status: Status | StatusCode, description: str | None = None) -> None:
-        self._additions().status = otlp.status(
-            status if isinstance(status, Status) else Status(status, description)
-        )
+        with log.guard():
+            self._additions().status = otlp.status(
+                status if isinstance(status, Status) else Status(status, description)
+            )
 
     def add_event(self, name: str, attributes: Any = None, timestamp: int | None = None) -> None:
-        self._add(otlp.event(name, max(timestamp or time.time_ns(), 0), attributes))
+        with log.guard():
+            self._add(otlp.event(name, max(timestamp or time.time_ns(), 0), attributes))
 
     def add_link(self, context: SpanContext, attributes: Any = None) -> None:
-        self._add(otlp.links([Link(context, attributes)]))
+        with log.guard():
+            self._add(otlp.links([Link(context, attributes)]))
 
     def record_exception(
         self,
@@ -96,8 +113,10 @@ class LightSpan(trace.Span):
         timestamp: int | None = None,
         escaped: bool = False,
     ) -> None:
-        described = {"exception.type": type(exception).__qualname__}
-        self.add_event("exception", described | dict(attributes or {}), timestamp)
+        if self.begun is not None:
+            with log.guard():
+                described = exceptions.described(exception, with_message=True)
+                self.add_event("exception", described | dict(attributes or {}), timestamp)
 
     def end(self, end_time: int | None = None) -> None:
         """Only the recorder that began this span ends it."""

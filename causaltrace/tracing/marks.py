@@ -1,11 +1,14 @@
 """An app's own events."""
 
 import datetime
+import os
+import time
 from typing import Any
 
 from opentelemetry import context
 from opentelemetry.trace import SpanKind
 
+from causaltrace.clocks.encoding import HLC_DIGITS, PROCESS_BYTES
 from causaltrace.clocks.process import stamp_of
 from causaltrace.clocks.stamp import Stamp
 from causaltrace.tracing import events, log, tracer
@@ -13,15 +16,25 @@ from causaltrace.tracing.light_span import PlainSpan
 from causaltrace.tracing.times import nanoseconds
 from causaltrace.tracing.traits import Traits
 
+_KNOWS_NOTHING = "." + "_" * HLC_DIGITS  # a vector whose horizon hides every event
+
 
 def now() -> Stamp:
     """A stamp for this moment, after everything that this process has done or heard of."""
-    return stamp_of(tracer.current().clock.tick())
+    return _mark(None, {})
+
+
+def observe(stamp: Stamp | str | None) -> Stamp:
+    """Take in a stamp that was stored, and return a later one to store in its place.
+
+    The current trace stays as it is. `None` stands for a row that has no stamp yet.
+    """
+    return _mark("observe", {}, None if stamp is None else Stamp.parse(str(stamp)))
 
 
 def mark(name: str) -> Stamp:
     """Put an event called `name` on the graph, under the current span."""
-    return _mark(name, {})
+    return _mark(str(name), {})
 
 
 def mark_write(key: str, at: int | float | datetime.datetime | None = None) -> Stamp:
@@ -36,13 +49,26 @@ def mark_write(key: str, at: int | float | datetime.datetime | None = None) -> S
     return _mark("write", attributes)
 
 
-def _mark(name: str, attributes: dict[str, Any]) -> Stamp:
-    process = tracer.current()
-    event = process.clock.tick()
-    if not process.settings.disabled:
+def _mark(name: str | None, attributes: dict[str, Any], stored: Stamp | None = None) -> Stamp:
+    """An event, which is recorded if it has a name."""
+    try:
+        process, receive = tracer.current(), None
+        if stored is not None:
+            receive = process.receive_trusted(*str(stored).encode().split(b";"))
+        stamp = stamp_of(event := process.clock.tick())
+    except Exception as error:
+        log.fault(error)
+        wall_ns = max(time.time_ns(), stored.hlc.wall + 1 if stored else 0)
+        return Stamp.from_parts(
+            int.from_bytes(os.urandom(PROCESS_BYTES)), wall_ns, 0, _KNOWS_NOTHING
+        )
+    if name is not None and not process.settings.disabled:
         try:
-            span = PlainSpan(Traits(str(name), attributes), events.texts(event, None, events.MARK))
-            process.record_moment(span, SpanKind.INTERNAL, event[1], context.get_current())
+            span = PlainSpan(Traits(name, attributes), events.texts(event, receive, events.MARK))
+            start_ns = min(receive[0][1], event[1]) if receive else event[1]
+            recorder = process.recorder()
+            recorder.start(span, SpanKind.INTERNAL, start_ns, context.get_current())
+            recorder.end(span, event[1])
         except Exception as error:
             log.fault(error)
-    return stamp_of(event)
+    return stamp

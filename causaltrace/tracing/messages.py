@@ -64,10 +64,9 @@ def record_receive(
 
 def send_message(destination: str) -> dict[str, str]:
     """The headers for a message that is about to be sent to the queue or topic `destination`."""
-    process = tracer.current()
-    if process.settings.disabled:
-        return {}
     try:
+        if (process := tracer.current()).settings.disabled:
+            return {}
         parent = context.get_current()
         span, stamp = record_send(process, destination, parent)
         headers = propagation.inject(span, parent) + stamp
@@ -83,13 +82,12 @@ def receive_messages(destination: str, *headers: MessageHeaders) -> Iterator[Non
 
     One message continues its sender's trace. A batch gets a span that links to every sender.
     """
-    process = tracer.current()
     begun = None
-    if headers and not process.settings.disabled:
-        try:
+    try:
+        if headers and not (process := tracer.current()).settings.disabled:
             begun = _begin_processing(process, destination, [fields_of(h) for h in headers])
-        except Exception as error:
-            log.fault(error)
+    except Exception as error:
+        log.fault(error)
     if begun is None:
         yield
         return
@@ -100,6 +98,8 @@ def receive_messages(destination: str, *headers: MessageHeaders) -> Iterator[Non
     except BaseException as error:
         span.traits.attributes["error.type"] = type(error).__qualname__
         span.traits.failed = True
+        with log.guard():
+            process.record_error(recorder, span, error)
         raise
     finally:
         context.detach(token)

@@ -18,6 +18,7 @@ Attributes = Mapping[str, Any]
 Texts = dict[str, bytes]  # string attributes, in UTF-8
 # Trace id and span id in lower-case hex, as in `traceparent`; flags; trace state; whether remote.
 Ids = tuple[bytes, bytes, int, TraceState | None, bool]
+Scope = tuple[str, str | None, str | None]  # name, version and schema URL
 Origin = tuple[bytes, bytes]  # the encoded resource and scope that a span belongs to
 
 _UINT64 = (1 << 64) - 1
@@ -161,10 +162,11 @@ def status(value: Status) -> bytes:
     return _nested(15, _text(2, value.description) + b"\x18" + _varint(value.status_code.value))
 
 
-def origin(resource: Attributes, scope: str, version: str | None, schema_url: str | None) -> Origin:
+def origin(resource: Attributes, scope: Scope) -> Origin:
+    name, version, schema_url = scope
     return (
         _nested(1, attributes(1, resource)),
-        _nested(1, _text(1, scope) + _text(2, version)) + _text(3, schema_url),
+        _nested(1, _text(1, name) + _text(2, version)) + _text(3, schema_url),
     )
 
 

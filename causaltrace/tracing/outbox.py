@@ -5,13 +5,14 @@ spans are dropped first, and counted.
 """
 
 import collections
+import queue as queues
 import random
 import threading
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
 
 from causaltrace.clocks.locked import Locked
 from causaltrace.tracing import exits, log, otlp
+from causaltrace.tracing.bell import Bell
 from causaltrace.tracing.destination import Destination, Undelivered
 from causaltrace.tracing.exporter import Exporter
 from causaltrace.tracing.settings import positive, setting
@@ -50,9 +51,9 @@ class Outbox(Locked):
         self._dropped = 0
         self._started = False
         self._closed = False
-        self._full = threading.Event()  # a batch is ready, or someone is flushing
-        self._hurry = threading.Event()  # someone is flushing
-        self._flushes: list[SimpleQueue[bool]] = []
+        self._full = Bell()  # a batch is ready, or someone is flushing
+        self._hurry = Bell()  # someone is flushing
+        self._flushes: list[queues.SimpleQueue[bool]] = []
 
     def _forked(self) -> None:
         """The parent delivers what was waiting."""
@@ -84,21 +85,23 @@ class Outbox(Locked):
                 self._bytes -= len(queue.popleft()[1]) + _OVERHEAD_BYTES
                 self._dropped += 1
             if len(queue) >= self._batch_size:
-                self._full.set()
+                self._full.ring()
 
     def flush(self, timeout_s: float = FLUSH_TIMEOUT_S) -> bool:
         """Wait until what is queued is delivered, an attempt fails or time is up."""
+        if self._unencoded:
+            self._start()  # if another thread is only about to
         if not self._started or self._closed:
             return not (self._unencoded or self._queue or self._held)
-        delivered: SimpleQueue[bool] = SimpleQueue()
+        delivered: queues.SimpleQueue[bool] = queues.SimpleQueue()
         dropped = self._dropped
         with self._lock:
             self._flushes.append(delivered)
-        self._hurry.set()
-        self._full.set()
+        self._hurry.ring()
+        self._full.ring()
         try:
             return delivered.get(timeout=timeout_s) and self._dropped == dropped
-        except Empty:
+        except queues.Empty:
             return False
 
     def warn_of_loss(self) -> None:
@@ -107,13 +110,15 @@ class Outbox(Locked):
 
     def close(self) -> None:
         self._closed = True
-        self._hurry.set()
-        self._full.set()
+        self._hurry.ring()
+        self._full.ring()
 
     def _start(self) -> None:
         with self._lock:
             if self._started:
                 return
+            # Made anew with the thread, in case gevent has replaced both kinds since the fork.
+            self._full, self._hurry = Bell(), Bell()
             threading.Thread(target=self._run, name="causaltrace-export", daemon=True).start()
             self._started = True
         exits.before_leaving(self.leave)
@@ -126,8 +131,8 @@ class Outbox(Locked):
         while not self._closed:
             if not self._held and len(self._queue) < self._batch_size:
                 self._full.wait(max(self._delay_s, 0.01))
-            self._full.clear()
-            self._hurry.clear()
+            self._full.wait(0)
+            self._hurry.wait(0)
             with self._lock:
                 flushes, self._flushes = self._flushes, []
             retry_after_s = self._deliver(exporter.post)

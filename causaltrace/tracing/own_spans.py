@@ -1,6 +1,8 @@
 """Recording for an app that has no OpenTelemetry provider: light spans, exported by us."""
 
+from binascii import hexlify
 from collections.abc import Sequence
+from os import urandom
 from typing import Any
 
 from opentelemetry.context import Context
@@ -10,12 +12,12 @@ from causaltrace.tracing import otlp, sampling
 from causaltrace.tracing.light_span import SPAN_KEY, Additions, LightSpan, ids_of
 from causaltrace.tracing.otlp import Ids
 from causaltrace.tracing.outbox import Outbox
-from causaltrace.tracing.recorder import SCHEMA_URL, SCOPE
 from causaltrace.tracing.resource import OwnResource
 from causaltrace.tracing.run import Run
 from causaltrace.tracing.traits import Traits, decoded
 
 _SAMPLED, _RANDOM = TraceFlags.SAMPLED, TraceFlags.RANDOM_TRACE_ID
+_KEPT_SCOPES = 256
 _KNOWN_FLAGS = _SAMPLED | _RANDOM
 
 
@@ -33,7 +35,7 @@ class OwnRecorder:
         self._follows_parent, self._bound = sampling.from_environment()
         self._resource = OwnResource(run)
         self._described: dict[str, str] | None = None
-        self._origin: otlp.Origin = (b"", b"")
+        self._origins: dict[otlp.Scope, otlp.Origin] = {}
 
     def start(
         self,
@@ -44,17 +46,17 @@ class OwnRecorder:
         above: Ids | None = None,
         links: Sequence[Link] = (),
     ) -> Span:
-        random_bits = self._run.random.getrandbits
         current: Any = parent.get(SPAN_KEY)
         if above is None and current is not None:
             above = getattr(current, "light_ids", None) or ids_of(current.get_span_context())
+        # Ids come from the kernel, since clones of a snapshot share any generator of ours.
         if above is None:
-            trace_id, flags, state = b"%032x" % (random_bits(128) or 1), _RANDOM, None
+            trace_id, flags, state = hexlify(urandom(16)), _RANDOM, None
         else:
             trace_id, flags, state = above[0], above[2] & _KNOWN_FLAGS, above[3]
         if above is None or not self._follows_parent:
             flags = flags & _RANDOM | (trace_id[16:] < self._bound)
-        span.light_ids = trace_id, b"%016x" % (random_bits(64) or 1), flags, state, False
+        span.light_ids = trace_id, hexlify(urandom(8)), flags, state, False
         if flags & _SAMPLED:
             span.begun = above, kind, start_ns
             if links:
@@ -63,6 +65,9 @@ class OwnRecorder:
             span.begun = None
             if not self._run.partly_sampled:
                 self._run.left_unsampled()
+        return span
+
+    def made_for(self, span: LightSpan) -> Span:
         return span
 
     def end(self, span: LightSpan, end_ns: int) -> None:
@@ -75,7 +80,7 @@ class OwnRecorder:
         return self._resource.attributes()
 
     def missing_from(self, span: Span) -> dict[str, str]:
-        return self._run.attributes
+        return {} if isinstance(span, LightSpan) else self._run.attributes
 
     def _encode(
         self, span: LightSpan, begun: tuple[Ids | None, SpanKind, int], end_ns: int
@@ -86,8 +91,8 @@ class OwnRecorder:
             rest = traits.encoded
         else:
             rest, texts = _encode_with(span.additions, traits, texts), {}
-        if self._described is not (described := self._run.attributes):
-            self._origin = otlp.origin(self.resource(), SCOPE, None, SCHEMA_URL)
-            self._described = described
-        encoded = otlp.span(span.light_ids, above, kind, start_ns, end_ns, rest, texts)
-        return self._origin, encoded
+        if self._described is not self._run.attributes or len(self._origins) > _KEPT_SCOPES:
+            self._described, self._origins = self._run.attributes, {}
+        if (origin := self._origins.get(span.scope)) is None:
+            origin = self._origins[span.scope] = otlp.origin(self.resource(), span.scope)
+        return origin, otlp.span(span.light_ids, above, kind, start_ns, end_ns, rest, texts)

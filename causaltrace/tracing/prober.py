@@ -15,6 +15,7 @@ from typing import Any
 
 from causaltrace.clocks.locked import Locked
 from causaltrace.tracing import log, trips
+from causaltrace.tracing.bell import Bell
 from causaltrace.tracing.connection import Connection, Unreachable
 from causaltrace.tracing.destination import Destination, Undelivered
 from causaltrace.tracing.machine import Instant
@@ -64,9 +65,8 @@ class Prober(Locked):
         self._is_urgent = False  # the readings that wait should not wait for the pace
         self._restarts = 0
         self._burst = _BURST
-        self._wake = threading.Event()
-        self._settled = threading.Event()  # all readings are reported, or cannot be for now
-        self._settled.set()
+        self._wake = Bell()
+        self._settled = Bell()  # all readings are reported, or cannot be for now
 
     def _forked(self) -> None:
         super()._forked()
@@ -90,7 +90,7 @@ class Prober(Locked):
 
     def stop(self) -> None:
         self._is_running = False
-        self._wake.set()
+        self._wake.ring()
 
     def restart(self) -> None:
         """Forget the trips of a physical clock that has been replaced."""
@@ -104,17 +104,17 @@ class Prober(Locked):
         with self._lock:
             if len(self._readings) < _MAX_CLOCKS:
                 self._readings[name] = readings
-                self._settled.clear()
             if name not in self._known_clocks and len(self._known_clocks) < _MAX_CLOCKS:
                 self._known_clocks.add(name)
                 self._is_urgent = True
-                self._wake.set()
+                self._wake.ring()
 
     def flush(self, timeout_s: float) -> bool:
         """Wait until the readings of other clocks are reported, an attempt fails or time is up."""
-        if not self._settled.is_set() and time.monotonic() >= self._quiet_until:
+        self._settled.wait(0)
+        if (self._readings or self._others) and time.monotonic() >= self._quiet_until:
             self._is_urgent = True
-            self._wake.set()
+            self._wake.ring()
             self._settled.wait(timeout_s)
         return not (self._readings or self._others)
 
@@ -124,7 +124,6 @@ class Prober(Locked):
         jitter = random.Random()
         while True:
             self._wake.wait(pause_s)
-            self._wake.clear()
             if not self._is_running:
                 return connection.close()
             if (pause_s := self._quiet_until - time.monotonic()) <= 0:
@@ -146,7 +145,7 @@ class Prober(Locked):
             return pause_s
         connection.close()
         self._burst = _BURST
-        self._settled.set()
+        self._settled.ring()
         pause_s = self._back_off(problem)
         self._report(str(problem))
         return pause_s
@@ -193,7 +192,7 @@ class Prober(Locked):
                 if self._readings[name] is taken:
                     del self._readings[name]
             if not (self._readings or self._others):
-                self._settled.set()
+                self._settled.ring()
             if self._others or self._is_urgent:
                 return 0
             return _BURST_PAUSE_S if self._burst else reply.next_s

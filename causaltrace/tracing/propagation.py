@@ -3,33 +3,36 @@
 The usual case, trace context alone under the default propagators, bypasses them for speed.
 """
 
-import functools
+from collections.abc import Callable
 from typing import Any
 
-from opentelemetry import baggage, context, propagate
+from opentelemetry import baggage, propagate
+from opentelemetry.baggage.propagation import W3CBaggagePropagator
 from opentelemetry.context import Context
 from opentelemetry.propagators.composite import CompositePropagator
-from opentelemetry.propagators.textmap import Getter, Setter, TextMapPropagator, default_getter
-from opentelemetry.trace import Span, TraceState
+from opentelemetry.propagators.textmap import (
+    Getter,
+    Setter,
+    TextMapPropagator,
+    default_getter,
+    default_setter,
+)
+from opentelemetry.trace import Span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from causaltrace.headers import trace_context
+from causaltrace.headers.baggage import fitted, written
 from causaltrace.headers.fields import Fields
 from causaltrace.headers.stamps import Header
+from causaltrace.tracing import internals
 from causaltrace.tracing.light_span import SPAN_KEY, under
 from causaltrace.tracing.otlp import Ids
 
 (_BAGGAGE_KEY,) = baggage.set_baggage("any", "thing", Context())
 _EMPTY = Context()
 
-# An exporter, say, sets one of these to keep its own HTTP calls from being traced.
-_SUPPRESSING_KEYS = frozenset(
-    {
-        context._SUPPRESS_INSTRUMENTATION_KEY,
-        context._SUPPRESS_HTTP_INSTRUMENTATION_KEY,
-        "suppress_instrumentation",
-    }
-)
+_SUPPRESSING_ALL = frozenset({internals.SUPPRESS_ALL, "suppress_instrumentation"})
+_SUPPRESSING = _SUPPRESSING_ALL | {internals.SUPPRESS_HTTP}
 
 
 class _FieldsGetter(Getter[Fields]):
@@ -62,38 +65,51 @@ class ConformingTraceContext(TraceContextTextMapPropagator):
         return under(_remote_parent(header, state), _EMPTY if context is None else context)
 
 
+class _FittingBaggage(W3CBaggagePropagator):
+    def inject(
+        self, carrier: Any, context: Context | None = None, setter: Setter[Any] = default_setter
+    ) -> None:
+        if header := written(baggage.get_all(context)):
+            setter.set(carrier, "baggage", header.decode())
+
+
 def _remote_parent(header: bytes, state: bytes | None) -> Ids | None:
     if (ids := trace_context.parent(header)) is None:
         return None
-    trace_state = None
-    if state and (members := trace_context.state(state)):
-        trace_state = TraceState()
-        trace_state._dict = members  # its constructor knows only level 1's keys
-    return ids[0], ids[1], ids[2], trace_state, True
+    members = trace_context.state(state) if state else None
+    return ids[0], ids[1], ids[2], internals.trace_state(members) if members else None, True
 
 
-@functools.lru_cache(maxsize=1)
-def _conforming(propagator: TextMapPropagator) -> tuple[TextMapPropagator, bool]:
-    """The propagator with ours for its stock trace context, and whether it is the default."""
-    parts = propagator._propagators if type(propagator) is CompositePropagator else [propagator]
-    if any(type(part) is TraceContextTextMapPropagator for part in parts):
-        parts = [
-            ConformingTraceContext() if type(part) is TraceContextTextMapPropagator else part
-            for part in parts
-        ]
-        propagator = CompositePropagator(parts)
-    names = {type(part).__name__ for part in parts} - {"W3CBaggagePropagator", "CausalPropagator"}
-    return propagator, names == {ConformingTraceContext.__name__}
+_REPLACEMENTS: dict[type, Callable[[], TextMapPropagator]] = {
+    TraceContextTextMapPropagator: ConformingTraceContext,
+    W3CBaggagePropagator: _FittingBaggage,
+}
+# The global propagator when we last looked, and what `_conforming` gives for it.
+_known: tuple[object, tuple[TextMapPropagator, bool]] = None, (ConformingTraceContext(), True)
+
+
+def _conforming() -> tuple[TextMapPropagator, bool]:
+    """The global propagator with ours for its stock parts, and whether it is the default."""
+    global _known
+    propagator, (seen, found) = propagate.get_global_textmap(), _known
+    if propagator is seen:  # by identity, since not every propagator can be hashed
+        return found
+    given = internals.parts_of(propagator)
+    parts = [_REPLACEMENTS[type(part)]() if type(part) in _REPLACEMENTS else part for part in given]
+    names = {type(part).__name__ for part in parts} - {_FittingBaggage.__name__, "CausalPropagator"}
+    ours = propagator if parts == given else CompositePropagator(parts)
+    _known = propagator, (found := (ours, names == {ConformingTraceContext.__name__}))
+    return found
 
 
 def make_global_conform() -> None:
-    """For the server spans that the app's own instrumentation makes."""
-    propagate.set_global_textmap(_conforming(propagate.get_global_textmap())[0])
+    """For the spans that the app's own instrumentation makes."""
+    propagate.set_global_textmap(_conforming()[0])
 
 
 def read(fields: Fields) -> tuple[Ids | None, Context]:
     """The sender's span, unless it is in the context; and the context."""
-    propagator, is_default = _conforming(propagate.get_global_textmap())
+    propagator, is_default = _conforming()
     if not is_default or b"baggage" in fields:
         return None, propagator.extract(fields, _EMPTY, GETTER)
     return _remote_parent(fields.get(b"traceparent", b""), fields.get(b"tracestate")), _EMPTY
@@ -105,14 +121,18 @@ def extract(fields: Fields) -> Context:
 
 def inject(span: Span, parent: Context) -> list[Header]:
     """The headers that make `span` the parent of whatever their receiver does."""
-    propagator, is_default = _conforming(propagate.get_global_textmap())
+    propagator, is_default = _conforming()
     ids: Ids | None = getattr(span, "light_ids", None)
     if is_default and ids and not (ids[3] or _BAGGAGE_KEY in parent):
         return [(b"traceparent", b"00-%b-%b-0%d" % ids[:3])]  # our flags are at most 3
     fields: Any = {}
     propagator.inject(fields, Context({**parent, SPAN_KEY: span}), SETTER)
-    return list(fields.items())
+    if b"baggage" in fields and not is_default:  # then the stock propagator may have written it
+        fields[b"baggage"] = fitted(fields[b"baggage"])
+    return [header for header in fields.items() if header[1]]
 
 
-def suppressed(source: Context) -> bool:
-    return not _SUPPRESSING_KEYS.isdisjoint(source) and any(map(source.get, _SUPPRESSING_KEYS))
+def suppressed(source: Context, http: bool = True) -> bool:
+    """Whether calls in this context are to be left alone: all of them, or else those over HTTP."""
+    keys = _SUPPRESSING if http else _SUPPRESSING_ALL
+    return not keys.isdisjoint(source) and any(map(source.get, keys))

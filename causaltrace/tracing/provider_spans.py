@@ -10,11 +10,10 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, TracerProvider
 
-from causaltrace.tracing import log, otlp
-from causaltrace.tracing.light_span import LightSpan, ids_of, under
+from causaltrace.tracing import internals, log, otlp
+from causaltrace.tracing.light_span import SCOPE, LightSpan, ids_of, under
 from causaltrace.tracing.otlp import Ids
 from causaltrace.tracing.outbox import Outbox
-from causaltrace.tracing.recorder import SCHEMA_URL, SCOPE
 from causaltrace.tracing.run import Run
 from causaltrace.tracing.traits import decoded
 
@@ -23,10 +22,10 @@ class ProviderRecorder:
     def __init__(self, provider: TracerProvider, run: Run, added: Outbox | None) -> None:
         self._provider: Any = provider
         self._run = run
-        self._tracer = provider.get_tracer(SCOPE, schema_url=SCHEMA_URL)
+        self._tracer = provider.get_tracer(SCOPE[0], schema_url=SCOPE[2])
         self._describe_resource()
         if added and hasattr(provider, "add_span_processor"):
-            provider.add_span_processor(_Copier(added))
+            provider.add_span_processor(_Copier(added, provider, run))
         elif added:
             log.warn("CAUSALTRACE_ENDPOINT is unused: the app's provider takes no span processor")
 
@@ -48,6 +47,10 @@ class ProviderRecorder:
             self._run.left_unsampled()
         elif clock := self.missing_from(made):
             made.set_attributes(clock)
+        return made
+
+    def made_for(self, span: LightSpan) -> Span:
+        made: Span = span.begun[0]
         return made
 
     def end(self, span: LightSpan, end_ns: int) -> None:
@@ -77,18 +80,17 @@ class ProviderRecorder:
     def _describe_resource(self) -> None:
         """On the resource the clock costs nothing per span, and covers the app's own spans too."""
         self._described = self._run.attributes
-        self._resource = None
-        # The SDK does this itself after a fork, and has no public way to.
-        if hasattr(self._provider, "_update_resource"):
-            self._provider._update_resource(Resource(self._described))
-            self._resource = self._provider.resource
+        self._resource = internals.add_to_resource(self._provider, self._described)
 
 
 class _Copier(SpanProcessor):
     """Copies every sampled span to `CAUSALTRACE_ENDPOINT`."""
 
-    def __init__(self, outbox: Outbox) -> None:
+    def __init__(self, outbox: Outbox, provider: TracerProvider, run: Run) -> None:
         self._outbox = outbox
+        self._provider = provider
+        self._run = run
+        self._described = run.attributes
         self._resource = Resource.get_empty()
         self._origin_of = functools.lru_cache(maxsize=256)(self._origin)
 
@@ -106,8 +108,10 @@ class _Copier(SpanProcessor):
         self._outbox.leave()
 
     def _encode(self, span: ReadableSpan) -> tuple[otlp.Origin, bytes]:
-        if span.resource is not self._resource:  # hashing a resource is slow
-            self._resource = span.resource
+        span = internals.scrubbed(self._provider, span)
+        # Hashing a resource is slow.
+        if span.resource is not self._resource or self._described is not self._run.attributes:
+            self._resource, self._described = span.resource, self._run.attributes
             self._origin_of.cache_clear()
         ids = ids_of(span.context)
         assert ids is not None
@@ -130,4 +134,5 @@ class _Copier(SpanProcessor):
 
     def _origin(self, scope: InstrumentationScope | None) -> otlp.Origin:
         scope = scope or InstrumentationScope("")
-        return otlp.origin(self._resource.attributes, scope.name, scope.version, scope.schema_url)
+        resource = {**self._resource.attributes, **self._described}
+        return otlp.origin(resource, (scope.name, scope.version, scope.schema_url))

@@ -9,9 +9,6 @@ from opentelemetry.trace import Link, Span, SpanKind
 from causaltrace.tracing.light_span import LightSpan
 from causaltrace.tracing.otlp import Ids
 
-SCOPE = "causaltrace"
-SCHEMA_URL = "https://opentelemetry.io/schemas/1.44.0"
-
 
 class Recorder(Protocol):
     def resource(self) -> dict[str, Any]:
@@ -30,6 +27,9 @@ class Recorder(Protocol):
 
         `above` is the parent span, if `parent` does not hold it.
         """
+
+    def made_for(self, span: LightSpan) -> Span:
+        """What `start` gave for a span that is still recording."""
 
     def end(self, span: LightSpan, end_ns: int) -> None: ...
 

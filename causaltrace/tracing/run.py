@@ -1,6 +1,5 @@
 """What belongs to one operating-system process, and is made anew in a forked child."""
 
-import random
 import uuid
 
 from causaltrace.clocks.locked import Locked
@@ -14,8 +13,6 @@ class Run(Locked):
         self._begin()
 
     def _begin(self) -> None:
-        # Our own generator: an app that seeds the shared one keeps its sequence, and we our ids.
-        self.random = random.Random()
         self.instance_id = str(uuid.uuid4())
         self.partly_sampled = False
         # Said of every span. Replaced, never changed, so that a reader can cache by identity.

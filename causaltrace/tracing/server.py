@@ -1,19 +1,19 @@
 """The server's half of an HTTP hop: request received, response sent."""
 
+import contextvars
 import functools
-from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
 from opentelemetry import context
 from opentelemetry.context import Context
-from opentelemetry.trace import NonRecordingSpan, Span, SpanKind
+from opentelemetry.trace import Span, SpanKind
 
 from causaltrace.clocks.process import Event
 from causaltrace.headers import stamps
-from causaltrace.headers.fields import STAMP_NAMES, Fields, take
+from causaltrace.headers.fields import Fields
 from causaltrace.headers.stamps import Header
-from causaltrace.tracing import conventions, events, propagation
+from causaltrace.tracing import conventions, events, log, propagation
 from causaltrace.tracing.light_span import SPAN_KEY, LightSpan
 from causaltrace.tracing.recorder import Recorder
 from causaltrace.tracing.tracer import Tracer
@@ -23,6 +23,9 @@ from causaltrace.tracing.traits import Description, Traits
 Request = tuple[str, str, bytes, str, bytes, str]
 
 _SERVER = SpanKind.SERVER
+
+# The request that is being served. Frameworks' hooks tell it what only they know.
+serving: "contextvars.ContextVar[ServerHop | None]" = contextvars.ContextVar("hop", default=None)
 
 
 def span_of_this_request() -> Span | None:
@@ -34,10 +37,21 @@ def span_of_this_request() -> Span | None:
     span: Any = context.get_current().get(SPAN_KEY)
     if span is None or hasattr(span, "_causaltrace_claimed"):
         return None
-    if type(span) is NonRecordingSpan:
-        ids = span.get_span_context()
-        return span if ids.is_valid and not ids.is_remote and not ids.trace_flags.sampled else None
-    return span if getattr(span, "kind", None) is _SERVER and span.is_recording() else None
+    if isinstance(span, LightSpan) or span.is_recording():
+        return span if getattr(span, "kind", None) is _SERVER else None
+    ids = span.get_span_context()
+    return span if ids.is_valid and not ids.is_remote and not ids.trace_flags.sampled else None
+
+
+def wanted(tracer: Tracer, request: Request, fields: Fields) -> bool:
+    """False for an excluded URL, and for a request that has passed an outer app of ours."""
+    if tracer.settings.disabled:
+        return False
+    if (outer := serving.get()) is not None and outer.is_serving(request, fields):
+        return False
+    _, scheme, host, path, _, _ = request
+    excluded = tracer.settings.excluded_requests
+    return not (excluded and excluded.search(f"{scheme}://{host.decode('latin-1')}{path}"))
 
 
 def _of_authority(scheme: str, authority: bytes) -> dict[str, Any]:
@@ -72,7 +86,20 @@ def _traits(
 
 
 class ServerHop(LightSpan):
-    """Stamps `adopted`, or else is recorded as a span, which is current until `leave`."""
+    """One request, from its making until `finish`. It is the one being served until `leave`.
+
+    It stamps `adopted`, or else is recorded as a span of its own. With `adopts_later`, the app's
+    instrumentation is yet to begin the span, which is then adopted as soon as it is seen.
+    """
+
+    _send: Event | None = None
+    _status = 0
+    _error_type: str | None = None
+    _route: str | None = None
+    _context_token: Any = None
+    _serving_token: Any = None
+    _raised: int | None = None  # the id of the exception that has been recorded
+    begun = None
 
     def __init__(
         self,
@@ -82,66 +109,114 @@ class ServerHop(LightSpan):
         fields: Fields,
         peer: str | None,
         adopted: Span | None,
+        adopts_later: bool = False,
     ) -> None:
         self._tracer = tracer
-        self._token: Any = None
-        self._send: Event | None = None
-        self._status = 0
-        self._error_type: str | None = None
-        self._route: str | None = None
+        self._request = request
+        self.traceparent = fields.get(b"traceparent")
         self._receive = receive = tracer.receive(fields, tracer.trust.request, peer)
         self._adopted = adopted
+        self._is_own = adopted is None and not adopts_later
         span: Any = adopted
-        if span is None:
-            self._request = request
+        if self._is_own:
             self._recorder = recorder
             above, parent = propagation.read(fields)
             span = recorder.start(self, _SERVER, receive[0][1], parent, above)
-            self._token = context.attach(Context({**parent, SPAN_KEY: span}))
-        span._causaltrace_claimed = True
-        self.wants_route = adopted is None
-        self.wants_finish = adopted is not None or self.begun is not None
+            self._context_token = context.attach(Context({**parent, SPAN_KEY: span}))
+        if span is not None:
+            span._causaltrace_claimed = True
+        self.wants_finish = not self._is_own or self.begun is not None
+        self._serving_token = serving.set(self)
 
-    def respond(
-        self, status: int, headers: Iterable[Header], error: BaseException | None
-    ) -> list[Header]:
-        """The response's headers. Only a sender whose stamp was accepted gets one back."""
-        tracer = self._tracer
-        _, headers = take(headers, STAMP_NAMES)
-        self._status = status
-        if status >= 500:
-            self._error_type = type(error).__qualname__ if error else str(int(status))
-        self._send = send = tracer.clock.tick()
-        if self._receive[1]:
-            headers += stamps.write(send[0], send[3], tracer.settings.keys)
-        if self._adopted is not None:  # now, since its owner ends it with the response's last part
-            self._annotate(self._adopted)
-        return headers
+    @property
+    def wants_route(self) -> bool:
+        return self._is_own and self._route is None
+
+    def is_serving(self, request: Request, fields: Fields) -> bool:
+        """Whether this is that request, rather than the one that makes it within the process."""
+        return (
+            self._send is None
+            and (request[0], request[3]) == (self._request[0], self._request[3])
+            and fields.get(b"traceparent") == self.traceparent
+        )
+
+    def routed(self, route: str | None) -> None:
+        self._route = route
+        if not self._is_own:
+            self._adopt()
+
+    def raised(self, error: BaseException) -> None:
+        """Note an exception that the app did not handle."""
+        self._error_type = type(error).__qualname__
+        if self._is_own and self._raised != id(error):
+            self._raised = id(error)
+            self._tracer.record_error(self._recorder, self, error)
+
+    def answer(self, status: int) -> Event:
+        """The send of the response. An adopted span gets it now, before its owner ends it."""
+        if self._send is None:
+            self._status = status
+            if status < 500:
+                self._error_type = None
+            elif self._error_type is None:
+                self._error_type = str(int(status))
+            self._send = self._tracer.clock.tick()
+            if not self._is_own:
+                self._annotate()
+        return self._send
+
+    def stamp(self, status: int) -> list[Header]:
+        """The headers for the response. Only a sender whose stamp was accepted gets one back."""
+        send = self.answer(status)
+        return (
+            stamps.write(send[0], send[3], self._tracer.settings.keys) if self._receive[1] else []
+        )
 
     def finish(self, route: str | None, error_type: str | None = None) -> None:
         self.wants_finish = False
-        self._route = route
+        self._route = self._route or route
         self._error_type = error_type or self._error_type
-        if self._adopted is None:
+        if self._is_own:
             self._recorder.end(self, self._tracer.wall_ns())
         elif error_type:
-            self._annotate(self._adopted)
+            self._annotate()
+
+    def enter(self, inside: Context) -> None:
+        """Be the request that is being served again, as for the next part of a WSGI body."""
+        self._context_token = context.attach(inside)
+        self._serving_token = serving.set(self)
 
     def leave(self) -> None:
-        if self._token is not None:
-            context.detach(self._token)
-            self._token = None  # it holds a context, which the wait for export must not keep
+        # The tokens hold contexts, which the wait for export must not keep.
+        try:
+            if self._context_token is not None:
+                context.detach(self._context_token)
+            serving.reset(self._serving_token)
+        except ValueError:  # a coroutine that is collected is closed in another context
+            pass
+        except Exception as error:
+            log.fault(error)
+        self._context_token = self._serving_token = None
 
-    def _annotate(self, span: Span) -> None:
-        self._tracer.annotate(span, events.texts(self._send, self._receive), self._error_type)
+    def _adopt(self) -> None:
+        if self._adopted is None and (span := span_of_this_request()) is not None:
+            self._adopted = span
+            span._causaltrace_claimed = True  # type: ignore[attr-defined]
+
+    def _annotate(self) -> None:
+        self._adopt()
+        if self._adopted is not None:
+            texts = events.texts(self._send, self._receive)
+            self._tracer.annotate(self._adopted, texts, self._error_type)
 
     def describe(self) -> Description:
         method, scheme, authority, path, query, version = self._request
         texts = events.texts(self._send, self._receive)
-        texts["url.path"] = path[: conventions.MAX_TEXT].encode("utf-8", "replace")
+        texts["url.path"] = conventions.without_parameters(path).encode("utf-8", "replace")
         if query:
             kept_keys = self._tracer.settings.kept_query_keys
-            texts["url.query"] = conventions.redacted(query.decode("latin-1"), kept_keys).encode()
+            redacted = conventions.redacted(query.decode("latin-1"), kept_keys, with_keys=True)
+            texts["url.query"] = redacted.encode()
         method, authority = method[: conventions.MAX_METHOD], authority[:300]
         route, status, error_type = self._route, self._status, self._error_type
         return _traits(method, scheme, version, authority, route, status, error_type), texts

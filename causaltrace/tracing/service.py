@@ -5,7 +5,10 @@ import sys
 from pathlib import Path
 
 _TARGET = re.compile(r"([A-Za-z_][\w.]*):([A-Za-z_][\w.]*)(?:\(.*\))?")
-_GENERIC = frozenset({"app", "application", "asgi", "create_app", "main", "run", "server", "src"})
+# Celery, Flask and gunicorn also take a module alone.
+_MODULE = re.compile(r"(?:(?:-A|--app)[ =]([A-Za-z_][\w.]*)|([\w.]*\b[aw]sgi))(?!\S)")
+_GENERIC = frozenset({"app", "application", "create_app", "main", "run", "server", "src"})
+_GENERIC |= {"asgi", "celery", "manage", "wsgi"}
 
 
 def guess_name(app_module: str) -> str:
@@ -13,8 +16,9 @@ def guess_name(app_module: str) -> str:
 
     `app_module` is the module that asked for tracing, for when the command line names none.
     """
-    targets = filter(None, map(_TARGET.fullmatch, sys.argv[1:]))
-    module, attribute = next((t.groups() for t in targets if t[1] in sys.modules), (app_module, ""))
+    targets = [found.groups() for word in sys.argv[1:] if (found := _TARGET.fullmatch(word))]
+    targets += [(found[1] or found[2], "") for found in _MODULE.finditer(" ".join(sys.argv[1:]))]
+    module, attribute = next((each for each in targets if each[0] in sys.modules), (app_module, ""))
     file = getattr(sys.modules.get(module), "__file__", None)
     path = Path(file or "main").absolute()
     if module in ("__main__", "__mp_main__"):

@@ -29,7 +29,7 @@ def setting(parse: Callable[[str], T], default: T, *names: str) -> T:
                 return parse(text)
             except (ValueError, re.error) as error:
                 if not name.startswith("OTEL_"):
-                    raise ValueError(f"{name} is not valid: {error}") from None
+                    raise log.BadSetting(f"{name} is not valid: {error}") from None
                 log.logger.warning("causaltrace ignores %s: %s", name, error)
     return default
 
@@ -38,6 +38,12 @@ def positive(text: str) -> int:
     if (number := int(text)) <= 0:
         raise ValueError("it must be above zero")
     return number
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ValueError("it must be true or false")
+    return text.lower() == "true"
 
 
 def _items(text: str) -> list[str]:
@@ -73,6 +79,10 @@ def _excluded(*libraries: str) -> re.Pattern[str] | None:
     return setting(_any_regex, None, *names, "OTEL_PYTHON_EXCLUDED_URLS")
 
 
+def is_disabled() -> bool:
+    return setting(str.lower, "", "OTEL_SDK_DISABLED") == "true"
+
+
 @dataclass(frozen=True)
 class Settings:
     disabled: bool
@@ -81,18 +91,22 @@ class Settings:
     trusted_networks: list[Network]
     propagate_to: re.Pattern[str] | None
     kept_query_keys: frozenset[str]
+    kept_path_hosts: re.Pattern[str] | None
+    exception_messages: bool
     excluded_requests: re.Pattern[str] | None
     excluded_calls: re.Pattern[str] | None
 
     @classmethod
     def from_environment(cls) -> "Settings":
         return cls(
-            disabled=setting(str.lower, "", "OTEL_SDK_DISABLED") == "true",
+            disabled=is_disabled(),
             max_offset_ns=setting(_duration_ns, DEFAULT_MAX_OFFSET_NS, "CAUSALTRACE_MAX_OFFSET"),
             keys=setting(_keys, [], "CAUSALTRACE_KEY"),
             trusted_networks=setting(_networks, [], "CAUSALTRACE_TRUSTED_NETWORKS"),
             propagate_to=setting(_any_glob, None, "CAUSALTRACE_PROPAGATE_TO"),
             kept_query_keys=frozenset(setting(_items, list[str](), "CAUSALTRACE_KEEP_QUERY")),
-            excluded_requests=_excluded("FASTAPI", "STARLETTE"),
-            excluded_calls=_excluded("HTTPX"),
+            kept_path_hosts=setting(_any_glob, None, "CAUSALTRACE_KEEP_PATH"),
+            exception_messages=setting(_switch, False, "CAUSALTRACE_EXCEPTION_MESSAGES"),
+            excluded_requests=_excluded("FASTAPI", "STARLETTE", "FLASK", "DJANGO"),
+            excluded_calls=_excluded("HTTPX", "REQUESTS", "AIOHTTP_CLIENT"),
         )

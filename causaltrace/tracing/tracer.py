@@ -15,7 +15,7 @@ from causaltrace.headers import stamps
 from causaltrace.headers.fields import Fields
 from causaltrace.headers.stamps import HLC, VECTOR
 from causaltrace.headers.trust import Trust
-from causaltrace.tracing import exits, log, machine, propagation
+from causaltrace.tracing import app_spans, exceptions, exits, internals, log, machine, propagation
 from causaltrace.tracing.destination import added_destination, standard_destination, uses_grpc
 from causaltrace.tracing.events import Receive
 from causaltrace.tracing.light_span import LightSpan
@@ -72,6 +72,7 @@ class Tracer(Locked):
             elif not added and uses_grpc():
                 log.warn("Spans leave over OTLP/HTTP, not gRPC: set CAUSALTRACE_ENDPOINT")
             self._recorder = OwnRecorder(self.run, self._outboxes)
+        self.destinations = [each for each in (added, standard) if each]
         self.prober = None
         collector = added or standard
         if collector and collector.url.endswith("/v1/traces") and not self.settings.disabled:
@@ -98,15 +99,17 @@ class Tracer(Locked):
         with self._lock:
             if self.provided is None:
                 self._recorder = self.provided = ProviderRecorder(provider, self.run, self._added)
-                propagation.make_global_conform()
+                with log.guard():
+                    propagation.make_global_conform()
 
     def recorder(self) -> Recorder:
         """Asked again for every span, since an app may set its provider after `instrument`."""
-        # `get_tracer_provider` would search the environment each time while there is none.
-        if self.provided is None and trace._TRACER_PROVIDER is not None:
+        if self.provided is None and internals.has_provider():
             self.use_provider(trace.get_tracer_provider())
         if not self._is_recording:
             self._is_recording = True
+            with log.guard():
+                app_spans.record(current)
             if self.prober:
                 self.prober.start()
         return self._recorder
@@ -131,6 +134,12 @@ class Tracer(Locked):
         elif not span.get_span_context().trace_flags.sampled:
             self.run.left_unsampled()
 
+    def record_error(self, recorder: Recorder, span: LightSpan, error: BaseException) -> None:
+        """Put an exception that nobody handled on a span of ours."""
+        if span.begun is not None and isinstance(error, Exception):
+            described = exceptions.described(error, self.settings.exception_messages)
+            recorder.made_for(span).add_event("exception", described, self.wall_ns())
+
     def receive(self, fields: Fields, is_inside: Callable[[T, Fields], bool], peer: T) -> Receive:
         """Take in a message with these headers. `is_inside` is asked if there is no key to ask."""
         name, value = fields.get(HLC, b""), fields.get(VECTOR, b"")
@@ -140,11 +149,15 @@ class Tracer(Locked):
         try:
             if not keys and not is_inside(peer, fields):
                 raise stamps.Ignored("untrusted")
-            event, adopted = self.clock.receive(name, stamps.read(name, value, keys))
+            return self.receive_trusted(name, stamps.read(name, value, keys))
         except stamps.Ignored as cause:
             return self.clock.tick(), None, self._ignored(str(cause))
         except ValueError:
             return self.clock.tick(), None, self._ignored("malformed")
+
+    def receive_trusted(self, name: bytes, vector: bytes) -> Receive:
+        """Raises ValueError if the stamp is malformed."""
+        event, adopted = self.clock.receive(name, vector)
         return event, name, None if adopted else self._ignored("too_far_ahead")
 
     def _ignored(self, cause: str) -> str:
@@ -201,6 +214,19 @@ _process = _Holder()
 def current() -> Tracer:
     """This process's tracer, made from the environment on first use."""
     return _process.tracer or _process.create()
+
+
+def set_up(provider: trace.TracerProvider | None = None) -> None:
+    """Begin recording and probing. A bad setting is refused, but nothing else stops the app."""
+    try:
+        process = current()
+        if provider is not None and not process.settings.disabled:
+            process.use_provider(provider)
+        process.recorder()
+    except log.BadSetting:
+        raise
+    except Exception as error:
+        log.fault(error)
 
 
 def probe_until_first_use() -> None:

@@ -2,19 +2,25 @@ import contextlib
 import os
 import socket
 import threading
+from unittest import mock
 
-import httpcore
-import httpcore2
+import httpcore  # noqa: F401
+import httpcore2  # noqa: F401
 import pytest
 import uvicorn
 from opentelemetry import propagate, trace
-from opentelemetry.instrumentation.httpx import HTTPX2ClientInstrumentor, HTTPXClientInstrumentor
-from opentelemetry.instrumentation.requests import RequestsInstrumentor
+from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 from opentelemetry.util._once import Once
+from starlette.applications import Starlette
 
+from causaltrace.adapters import patches
 from causaltrace.tracing import log, tracer
 from tests.library.sink import Sink
 from tests.programs import eventually
+
+
+def descendants(kind):
+    return [each for child in kind.__subclasses__() for each in (child, *descendants(child))]
 
 
 @pytest.fixture
@@ -29,21 +35,21 @@ def sink(monkeypatch):
     monkeypatch.setattr(trace, "_TRACER_PROVIDER", None)
     monkeypatch.setattr(trace, "_TRACER_PROVIDER_SET_ONCE", Once())
     monkeypatch.setattr(propagate, "_HTTP_TEXT_FORMAT", propagate.get_global_textmap())
-    for core in (httpcore, httpcore2):
-        for pool, method in [
-            (core.ConnectionPool, "handle_request"),
-            (core.AsyncConnectionPool, "handle_async_request"),
-        ]:
-            monkeypatch.setattr(pool, method, getattr(pool, method))
+    for method in ("start_span", "start_as_current_span"):
+        monkeypatch.setattr(trace.ProxyTracer, method, getattr(trace.ProxyTracer, method))
+    monkeypatch.setattr(Starlette, "_causaltrace_wanted", False, raising=False)
+    # No patch may be left waiting for an import, to be made in a test that has no sink.
+    monkeypatch.setattr(patches, "_awaited", mock.MagicMock(**{"__contains__.return_value": True}))
+    monkeypatch.setattr(patches, "setattr", monkeypatch.setattr, raising=False)
     with Sink() as receiver:
         monkeypatch.setenv("CAUSALTRACE_ENDPOINT", receiver.url)
         monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "20")
         yield receiver
-        for stock in (HTTPXClientInstrumentor, HTTPX2ClientInstrumentor, RequestsInstrumentor):
-            if stock().is_instrumented_by_opentelemetry:
+        for stock in descendants(BaseInstrumentor):
+            if stock._instance and stock().is_instrumented_by_opentelemetry:
                 stock().uninstrument()
         receiver.fault = None
-        if process := tracer._process.tracer:
+        for process in filter(None, [tracer._process.tracer, tracer._process.stand_in]):
             process.flush(3)
             process.close()
 

@@ -1,10 +1,13 @@
 """The other end of a hop, and the ways in which an app may have set up OpenTelemetry."""
 
 import asyncio
+import importlib.util
+import io
 import json
 import os
 import sys
 from pathlib import Path
+from wsgiref.util import setup_testing_defaults
 
 import pytest
 from opentelemetry import trace
@@ -13,6 +16,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import causaltrace
+from causaltrace.adapters import placement
 from causaltrace.clocks.process import ProcessClock
 from causaltrace.headers import stamps
 
@@ -52,6 +56,12 @@ def install_sdk(**options):
     return exporter
 
 
+def stock_instrumentor(package, name):
+    """None in the environments that test other versions of OpenTelemetry, which lack a few."""
+    module = f"opentelemetry.instrumentation.{package}"
+    return importlib.util.find_spec(module) and getattr(importlib.import_module(module), name)
+
+
 def exported(sink, kind=None):
     assert causaltrace.flush(30)
     spans = [span for span in sink.spans if kind in (None, span.kind)]
@@ -78,13 +88,14 @@ async def call_async(app, path="/", headers=(), client=("127.0.0.1", 1), **scope
         "method": "GET",
         "scheme": "http",
         "path": path,
+        "raw_path": path.encode(errors="replace"),
         "query_string": query.encode(),
         "headers": [(b"host", b"shop:8000"), *raw],
         "client": client,
         "server": ("127.0.0.1", 8000),
     } | scope
     messages, requests = [], asyncio.Queue()
-    requests.put_nowait({"type": "http.request"})
+    requests.put_nowait({"type": "http.request", "body": b""})
 
     async def send(message):
         messages.append(message)
@@ -96,11 +107,45 @@ async def call_async(app, path="/", headers=(), client=("127.0.0.1", 1), **scope
     return messages, None
 
 
-def call(*arguments, **options):
-    return asyncio.run(call_async(*arguments, **options))
+def call_wsgi(app, path="/", headers=(), **more):
+    """As `call_async`, for a WSGI app. Its answer is given in ASGI's words."""
+    path, _, query = path.partition("?")
+    environ = {
+        "REQUEST_METHOD": "GET",
+        "PATH_INFO": path,
+        "QUERY_STRING": query,
+        "HTTP_HOST": "shop:8000",
+        "REMOTE_ADDR": "127.0.0.1",
+        "SERVER_PROTOCOL": "HTTP/1.1",
+        "wsgi.input": io.BytesIO(),
+        **{"HTTP_" + name.upper().replace("-", "_"): text for name, text in dict(headers).items()},
+        **more,
+    }
+    setup_testing_defaults(environ)
+    messages = []
+
+    def start_response(status, headers, exc_info=None):
+        raw = [(name.lower().encode(), value.encode()) for name, value in headers]
+        messages.append({"status": int(status[:3]), "headers": raw})
+
+    body = ()
+    try:
+        body = app(environ, start_response)
+        messages.append({"body": b"".join(body)})
+    except Exception as error:
+        return messages, error
+    finally:
+        getattr(body, "close", list)()
+    return messages, None
+
+
+def call(app, *arguments, **options):
+    if placement.interface(app) == "wsgi":
+        return call_wsgi(app, *arguments, **options)
+    return asyncio.run(call_async(app, *arguments, **options))
 
 
 def response_headers(app, *arguments, **options):
     messages, error = call(app, *arguments, **options)
     assert error is None
-    return {name.decode(): value.decode() for name, value in messages[0].get("headers", ())}
+    return {name.decode().lower(): value.decode() for name, value in messages[0].get("headers", ())}

@@ -32,6 +32,7 @@ def decode(body):
             failed=span.status.code == 2,
             attributes=_values(span.attributes),
             events=[event.name for event in span.events],
+            exceptions=[_values(e.attributes) for e in span.events if e.name == "exception"],
             links=[link.span_id.hex() for link in span.links],
             resource=_values(resource.resource.attributes),
             scope=scope.scope.name,
@@ -67,6 +68,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("causal-answered", str(time.time_ns()))
         self.send_header("content-length", "0")
         self.end_headers()
+
+    do_PUT = do_POST
 
     def answer_probe(self):
         now_ns = time.time_ns() - STEADY_BEHIND_NS

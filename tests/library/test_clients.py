@@ -1,7 +1,8 @@
-"""One contract for httpx and httpx2, sync and async, in every way of recording."""
+"""One contract for every client, sync and async, in every way of recording."""
 
 import asyncio
-import inspect
+import contextlib
+import re
 import socket
 import socketserver
 import threading
@@ -9,12 +10,14 @@ import threading
 import httpx
 import httpx2
 import pytest
+import requests
 from fastapi import FastAPI, Request
-from opentelemetry import baggage, trace
-from opentelemetry.instrumentation.httpx import HTTPX2ClientInstrumentor, HTTPXClientInstrumentor
+from opentelemetry import baggage, context, trace
+from opentelemetry.instrumentation.httpx import HTTPXClientInstrumentor
 from opentelemetry.instrumentation.utils import suppress_http_instrumentation
 
 from causaltrace import Order, instrument, instrument_client
+from tests.library.clients import HTTPX, KINDS
 from tests.library.peers import (
     TRACE_ID,
     TRACEPARENT,
@@ -27,30 +30,6 @@ from tests.library.peers import (
     stamp_headers,
     stamp_in,
 )
-
-STOCK = {httpx: HTTPXClientInstrumentor, httpx2: HTTPX2ClientInstrumentor}
-
-
-class Client:
-    """A sync face for any of the four clients."""
-
-    def __init__(self, module, is_async, steps):
-        self.module, self.is_async, self.steps = module, is_async, steps
-        self.loop = asyncio.new_event_loop()
-
-    def open(self, **options):
-        kind = self.module.AsyncClient if self.is_async else self.module.Client
-        self.real = kind(verify=False, **options)
-        for step in self.steps:
-            step(self)
-        return self
-
-    def __getattr__(self, method):
-        def run(*arguments, **options):
-            result = getattr(self.real, method)(*arguments, **options)
-            return self.loop.run_until_complete(result) if inspect.iscoroutine(result) else result
-
-        return run
 
 
 def everywhere(client):
@@ -66,11 +45,11 @@ def sdk(client):
 
 
 def stock(client):
-    STOCK[client.module]().instrument()
+    client.stock().instrument()
 
 
 def stock_this_one(client):
-    STOCK[client.module].instrument_client(client.real)
+    client.stock.instrument_client(client.real)
 
 
 SETUPS = {
@@ -83,25 +62,38 @@ SETUPS = {
     "stock on one client": [sdk, this_one, stock_this_one],
     "stock with no provider": [stock, everywhere],
 }
-KINDS = {
-    f"{module.__name__} {'async' if is_async else 'sync'}": (module, is_async)
-    for module in (httpx, httpx2)
-    for is_async in (False, True)
-}
+
+
+def opened(name, setup):
+    make, *arguments = KINDS[name]
+    client = make(*arguments)
+    client.steps = SETUPS[setup]
+    return contextlib.closing(client)
+
+
+def applies(name, setup):
+    """Only an httpx client can be traced alone."""
+    steps = SETUPS[setup]
+    is_installed = stock not in steps or getattr(KINDS[name][0], "stock", True)
+    return is_installed and (name in HTTPX or this_one not in steps)
 
 
 @pytest.fixture(params=KINDS)
 def kind(request, sink):
-    client = Client(*KINDS[request.param], SETUPS["every client"])
-    yield client
-    client.aclose() if client.is_async else client.close()
-    client.loop.close()
+    with opened(request.param, "every client") as client:
+        yield client
 
 
-@pytest.fixture(params=SETUPS)
-def client(request, kind):
-    kind.steps = SETUPS[request.param]
-    return kind
+@pytest.fixture(params=HTTPX)
+def httpx_kind(request, sink):
+    with opened(request.param, "every client") as client:
+        yield client
+
+
+@pytest.fixture(params=[(n, s) for n in KINDS for s in SETUPS if applies(n, s)], ids=", ".join)
+def client(request, sink):
+    with opened(*request.param) as client:
+        yield client
 
 
 class _Peer(socketserver.StreamRequestHandler):
@@ -116,6 +108,8 @@ class _Peer(socketserver.StreamRequestHandler):
             assert len(dict(headers)) == len(headers)
             method, target, _ = line.decode().split()
             self.server.seen.append(dict(headers) | {"target": target, "method": method})
+            if method == "CONNECT":
+                return
             if target == "/hang":
                 self.rfile.read()
                 return
@@ -137,26 +131,34 @@ def peer():
         server.shutdown()
 
 
-def test_each_redirect_and_each_reuse_of_a_request_is_one_stamped_span(client, peer, sink):
-    request = client.open(follow_redirects=True).build_request("GET", peer.url + "/moved")
-    for _ in range(2):
-        assert client.send(request).status_code == 200
-    spans = exported(sink)
-    assert [span.kind for span in spans] == ["client"] * 4
+def test_each_redirect_is_one_stamped_span(client, peer, sink):
+    assert client.open().get(peer.url + "/moved").status_code == 200
+    spans = sorted(exported(sink), key=sent)
+    assert [span.kind for span in spans] == ["client"] * 2
     for span, seen, stamp in zip(spans, peer.seen, peer.stamps, strict=True):
         assert seen["traceparent"].startswith(f"00-{span.trace_id}-{span.span_id}-")
         assert (sent(span), cause(span)) == (seen["causal-hlc"], stamp["causal-hlc"])
         assert "causal.clock" in span.attributes | span.resource
     assert stamp_in(peer.stamps[0]).compare(stamp_in(peer.seen[1])) is Order.BEFORE
-    assert "causal-hlc" not in request.headers
+
+
+def test_a_request_that_is_sent_twice_is_not_changed(httpx_kind, peer, sink):
+    request = httpx_kind.open().real.build_request("GET", peer.url)
+    prepared = requests.Request("GET", peer.url).prepare()
+    for _ in range(2):
+        httpx_kind.wait(httpx_kind.real.send(request))
+        assert requests.Session().send(prepared).request is prepared
+    assert [sent(span) for span in exported(sink)] == [seen["causal-hlc"] for seen in peer.seen]
+    assert len({seen["traceparent"] for seen in peer.seen}) == 4
+    assert not {"causal-hlc", "traceparent"} & {*request.headers, *prepared.headers}
     assert "trace" not in request.extensions
 
 
 def test_a_call_with_no_answer_has_a_send_an_error_and_no_receive(client, peer, sink):
-    with pytest.raises(client.module.ReadTimeout):
-        client.open().get(peer.url + "/hang", timeout=client.module.Timeout(30, read=0.02))
+    with pytest.raises(client.timed_out):
+        client.open().get(peer.url + "/hang", timeout=0.02)
     (span,) = exported(sink)
-    assert (span.attributes["error.type"], span.failed) == ("ReadTimeout", True)
+    assert (span.attributes["error.type"], span.failed) == (client.timed_out.__name__, True)
     assert "causal.send" in span.attributes
     assert not span.attributes.keys() & {"causal.recv", "http.response.status_code"}
 
@@ -164,10 +166,10 @@ def test_a_call_with_no_answer_has_a_send_an_error_and_no_receive(client, peer, 
 def test_a_call_that_never_connected_has_no_send(kind, sink):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
-        with pytest.raises(kind.module.ConnectError):
+        with pytest.raises(kind.refused):
             kind.open().get(f"http://127.0.0.1:{unheard.getsockname()[1]}")
     (span,) = exported(sink)
-    assert span.attributes["error.type"] == "ConnectError"
+    assert span.attributes["error.type"] == kind.refused.__name__
     assert "causal.send" not in span.attributes
 
 
@@ -190,22 +192,25 @@ def test_our_span_follows_the_stable_conventions(kind, peer, sink):
     kind.open().get(peer.url.replace("//", "//ann:hunter2@") + "/missing")
     (span,) = exported(sink)
     assert (span.name, span.failed) == ("GET", True)
+    assert span.attributes.pop("url.full").startswith(peer.url + "/REDACTED")
     assert {k: v for k, v in span.attributes.items() if not k.startswith("causal.")} == {
         "error.type": "404",
         "http.request.method": "GET",
         "http.response.status_code": 404,
         "server.address": "127.0.0.1",
         "server.port": peer.server_address[1],
-        "url.full": peer.url + "/missing",
     }
 
 
-@pytest.mark.parametrize("setup", ["every client", "one client"])
-def test_proxies_from_the_environment_are_kept(kind, peer, sink, monkeypatch, setup):
+@pytest.mark.parametrize(
+    "client",
+    [*((name, "every client") for name in KINDS), ("httpx sync", "one client")],
+    indirect=True,
+)
+def test_proxies_from_the_environment_are_kept(client, peer, sink, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", peer.url)
-    kind.steps = SETUPS[setup]
-    kind.open().get("http://orders/")
-    kind.get("http://shop.invalid/")
+    client.open().get("http://orders/")
+    client.get("http://shop.invalid/")
     inside, outside = exported(sink)
     assert [seen["target"] for seen in peer.seen] == ["http://orders/", "http://shop.invalid/"]
     assert sent(inside) == peer.seen[0]["causal-hlc"]
@@ -215,19 +220,53 @@ def test_proxies_from_the_environment_are_kept(kind, peer, sink, monkeypatch, se
 
 
 def test_a_proxys_tunnel_request_is_not_stamped(kind, peer, sink):
-    with pytest.raises(kind.module.TransportError):
-        kind.open(proxy=peer.url, timeout=0.2).get("https://orders/")
+    with pytest.raises(kind.failed):
+        kind.open(proxy=peer.url).get("https://orders/", timeout=0.2)
     assert not any("causal-hlc" in seen for seen in peer.seen)
     assert "causal.send" not in exported(sink)[0].attributes
 
 
 def test_headers_passed_on_from_an_incoming_request_are_replaced(kind, peer, sink):
     stale = stamp_headers() | TRACEPARENT | {"TraceState": "old=1"}
-    kind.open().get(peer.url, headers=stale)
-    (span,), (seen,) = exported(sink), peer.seen
+    kind.open()
+
+    def app(environ, start_response):
+        return [kind.get(peer.url, headers=stale)][:0]
+
+    assert call(instrument(app), "/", TRACEPARENT)[1] is None
+    (span,), (seen,) = exported(sink, "client"), peer.seen
     assert seen["causal-hlc"] == sent(span)
     assert span.span_id in seen["traceparent"]
     assert "tracestate" not in seen
+
+
+def test_another_tracers_context_is_never_overwritten(kind, peer, sink):
+    theirs = TRACEPARENT | {"tracestate": "dd=s:1", "baggage": "sentry-release=a%2Fb,user=bo"}
+    ours = baggage.set_baggage("tier", "gold", baggage.set_baggage("user", "ann"))
+    token = context.attach(ours)
+    kind.open().get(peer.url, headers=theirs)
+    context.detach(token)
+    (span,), (seen,) = exported(sink), peer.seen
+    assert (theirs | {"baggage": theirs["baggage"] + ",tier=gold"}).items() <= seen.items()
+    assert (sent(span), cause(span)) == (seen["causal-hlc"], peer.stamps[0]["causal-hlc"])
+
+
+@pytest.mark.parametrize(
+    ("target", "kept"),
+    [
+        ("/services/T0/B0/SECRET", None),
+        ("/bot123:SECRET/sendMessage", None),
+        ("/cart;jsessionid=SECRET/items", "/cart;REDACTED/items"),
+        ("/cart?SECRET=x&SECRET&page=2&t=SECRET", "/cart?REDACTED&REDACTED&page=2&REDACTED"),
+    ],
+)
+def test_no_part_of_a_url_that_may_be_a_secret_is_kept(kind, peer, sink, monkeypatch, target, kept):
+    monkeypatch.setenv("CAUSALTRACE_KEEP_QUERY", "page")
+    monkeypatch.setenv("CAUSALTRACE_KEEP_PATH", "127.0.0.*" if kept else "orders")
+    kind.open().get(peer.url + target)
+    url = exported(sink)[0].attributes["url.full"].removeprefix(peer.url)
+    assert url == kept or (not kept and re.fullmatch("/REDACTED-[0-9a-f]{8}", url))
+    assert (peer.seen[0]["target"], b"SECRET" in b"".join(sink.bodies)) == (target, False)
 
 
 @pytest.mark.parametrize(
@@ -244,6 +283,14 @@ def test_headers_that_a_signature_covers_are_not_altered(kind, peer, query, sign
     assert covered.items() <= peer.seen[0].items()
 
 
+def test_a_retry_can_be_told_from_a_call_to_another_path(kind, peer, sink):
+    kind.open()
+    for path in ("/pay", "/pay", "/ship"):
+        kind.get(peer.url + path)
+    first, retry, other = (span.attributes["url.full"] for span in exported(sink))
+    assert first == retry != other
+
+
 def test_stamps_go_only_where_propagate_to_says(kind, peer, sink, monkeypatch):
     monkeypatch.setenv("CAUSALTRACE_PROPAGATE_TO", "*.shop.invalid, orders")
     kind.open(proxy=peer.url)
@@ -256,8 +303,8 @@ def test_stamps_go_only_where_propagate_to_says(kind, peer, sink, monkeypatch):
 def test_a_response_loses_the_stamp_that_we_asked_for_and_nothing_else(kind, peer, monkeypatch):
     monkeypatch.setenv("CAUSALTRACE_PROPAGATE_TO", "orders")
     asked, unasked = kind.open(proxy=peer.url).get("http://orders/"), kind.get("http://stock/")
-    assert list(asked.headers) == ["location", "content-length"]
-    assert peer.stamps[1].items() <= unasked.headers.items()
+    assert list(map(str.lower, asked.headers)) == ["location", "content-length"]
+    assert peer.stamps[1].items() <= dict(unasked.headers).items()
 
 
 @pytest.mark.parametrize(("copies", "ignored"), [(1, None), (2, "malformed")])
@@ -286,8 +333,8 @@ def test_a_call_in_an_unsampled_request_carries_its_trace_and_both_stamps(peer, 
     assert exported(sink) == []
 
 
-def test_the_apps_trace_callback_still_sees_every_step(kind, peer, sink):
-    steps = []
+def test_the_apps_trace_callback_still_sees_every_step(httpx_kind, peer, sink):
+    kind, steps = httpx_kind, []
 
     async def note(step, details):
         steps.append(step)
@@ -301,15 +348,16 @@ def test_the_apps_trace_callback_still_sees_every_step(kind, peer, sink):
 @pytest.mark.parametrize(
     "steps", [[this_one], [sdk, stock_this_one, this_one], [sdk, this_one, stock_this_one]]
 )
-def test_a_mock_transport_is_traced_on_request(kind, sink, steps):
-    stamp, seen = stamp_headers(), []
+def test_a_mock_transport_is_traced_on_request(httpx_kind, sink, steps):
+    kind, stamp, seen = httpx_kind, stamp_headers(), []
 
     def answer(request):
         seen.append(request)
         return kind.module.Response(200, headers=stamp)
 
     kind.steps = steps
-    kind.open(transport=kind.module.MockTransport(answer)).post("http://a.invalid", content=b"x")
+    kind.open(transport=kind.module.MockTransport(answer))
+    kind.wait(kind.real.post("http://a.invalid", content=b"x"))
     (span,) = exported(sink)
     assert (sent(span), cause(span)) == (seen[0].headers["causal-hlc"], stamp["causal-hlc"])
     assert seen[0].content == b"x"

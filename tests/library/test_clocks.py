@@ -1,3 +1,4 @@
+import copy
 import itertools
 import os
 import random
@@ -5,15 +6,17 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from causaltrace import HybridClock, LamportClock, Order, Stamp, Timestamp, VectorClock
-from causaltrace.clocks.encoding import CAPACITY
+from causaltrace.clocks.encoding import CAPACITY, entry_digits, join_vector, name_format
 from causaltrace.clocks.process import ProcessClock, stamp_of
 
 SECOND = 10**9
+MINUTE = 60 * SECOND
 YEAR = 365 * 86400 * SECOND
 
 
@@ -118,10 +121,16 @@ def unknown_pairs(stamps, ancestors):
 
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(st.integers(), st.integers(2, 40), st.sampled_from([0, 0.02, 0.2]))
-def test_comparison_is_never_wrong_and_is_sure_while_incarnations_fit(seed, processes, troubles):
+def test_comparison_is_never_wrong_and_is_sure_while_incarnations_and_clocks_fit(
+    seed, processes, troubles
+):
     stamps, ancestors = history(seed, processes, 150, troubles)
     unknown = unknown_pairs(stamps, ancestors)
-    if len({stamp.process for stamp in stamps}) <= CAPACITY + 1:
+    walls = [stamp.hlc.wall for stamp in stamps]
+    if (
+        len({stamp.process for stamp in stamps}) <= CAPACITY + 1
+        and max(walls) - min(walls) < MINUTE
+    ):
         assert unknown == 0
 
 
@@ -132,12 +141,45 @@ def test_a_full_vector_says_unknown_rather_than_guess(processes, troubles):
     assert max(len(stamp.entries()) for stamp in stamps) == CAPACITY + 1
 
 
-def test_a_stamp_too_far_ahead_is_known_but_its_time_is_not_adopted():
+def test_a_stamp_too_far_ahead_proves_nothing_and_its_time_is_not_adopted():
     send = ProcessClock(Dial(Dial().ns + YEAR)).tick()
     receive, adopted = ProcessClock(Dial()).receive(send[0], send[3])
     assert not adopted
     assert stamp_of(receive).hlc == (Dial().ns, 0)
-    assert stamp_of(send).compare(stamp_of(receive)) is Order.BEFORE
+    assert stamp_of(send).compare(stamp_of(receive)) is Order.UNKNOWN
+    assert stamp_of(ProcessClock(Dial()).tick()).compare(stamp_of(receive)) is Order.CONCURRENT
+
+
+@pytest.mark.parametrize("in_vector", [False, True])
+def test_an_entry_planted_in_the_future_never_yields_a_false_order(in_vector):
+    dial = Dial()
+    victim, told, third = (ProcessClock(dial) for _ in range(3))
+    process = stamp_of(victim.tick()).process.to_bytes(6)
+    planted, empty = (dial.ns + 60 * MINUTE, 0), bytes(16)
+    if in_vector:
+        told.receive(b"1.0@111111111111", join_vector([entry_digits(process, planted)], empty))
+    else:
+        told.receive(name_format(process) % planted, join_vector([], empty))
+    for _ in range(3):  # and not when time has caught up with it, nor for those who hear of it
+        dial.ns += 29 * MINUTE + 50 * SECOND
+        alone, (name, _, _, vector) = stamp_of(victim.tick()), told.tick()
+        heard = stamp_of(third.receive(name, vector)[0])
+        assert alone.compare(heard) in (Order.UNKNOWN, Order.CONCURRENT)
+    assert alone.compare(heard) is Order.CONCURRENT
+    name, _, _, vector = victim.tick()
+    assert alone.compare(stamp_of(told.receive(name, vector)[0])) is Order.BEFORE
+
+
+@pytest.mark.parametrize("was_used", [False, True])
+def test_clones_of_a_snapshot_are_different_processes(was_used):
+    dial = Dial()
+    original = ProcessClock(dial, monotonic=Dial(SECOND))
+    before = was_used and stamp_of(original.tick())
+    clones = [copy.copy(original) for _ in range(2)]
+    dial.ns += MINUTE * was_used  # the wall clock is set right on resuming
+    one, other = (stamp_of(clone.tick()) for clone in clones)
+    assert one.compare(other) is Order.CONCURRENT
+    assert not was_used or before.compare(one) is Order.BEFORE
 
 
 def test_a_clock_that_leapt_and_came_back_starts_a_new_incarnation():
@@ -167,8 +209,26 @@ def test_a_clock_that_ticks_every_15_ms_still_orders_events():
 
 def test_stamps_round_trip_as_text():
     for stamp in history(2, 30, 200, 0.05)[0]:
-        assert Stamp.parse(str(stamp)) == stamp
+        assert Stamp.parse(str(stamp)) == Stamp.parse(stamp.sortable()) == stamp
         assert Stamp.parse(str(stamp)).compare(stamp) is Order.EQUAL
+
+
+def test_the_sortable_text_sorts_as_the_hlc_does():
+    parts = itertools.product([1, 2**47], [9, 10, 2**63 - 1], [2, 10])
+    stamps = [Stamp.from_parts(*each, ".AAAAAAAAAAAAAAAA") for each in parts]
+    assert sorted(stamps, key=Stamp.sortable) == sorted(stamps, key=lambda s: (s.hlc, s.process))
+
+
+def test_pydantic_reads_and_writes_a_stamp_as_text():
+    class Row(pydantic.BaseModel):
+        stamp: Stamp
+
+    stamp = stamp_of(ProcessClock().tick())
+    assert Row(stamp=str(stamp)) == Row.model_validate_json(Row(stamp=stamp).model_dump_json())
+    assert Row(stamp=stamp).model_dump() == {"stamp": stamp.sortable()}
+    assert Row.model_json_schema()["properties"]["stamp"]["type"] == "string"
+    with pytest.raises(pydantic.ValidationError, match="event name"):
+        Row(stamp="yesterday")
 
 
 @pytest.mark.parametrize(

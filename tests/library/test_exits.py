@@ -70,8 +70,9 @@ def test_each_job_of_rqs_forking_worker_delivers_its_spans(sink):
     with redis_server() as url, redis.Redis.from_url(url) as connection:
         for number in range(5):
             rq.Queue(connection=connection).enqueue("causaltrace.mark", str(number))
-        command = [BIN / "rq", "worker", "--burst", "--quiet", "--url", url]
-        subprocess.run(command, env=os.environ | NEVER_BY_ITSELF, check=True)
+        with running(BIN / "rq", "worker", "--quiet", "--url", url, env=NEVER_BY_ITSELF) as worker:
+            sink.wait(5)
+            worker.kill()
     assert [span.name for span in sink.spans] == list("01234")
 
 
@@ -93,6 +94,26 @@ async def app(scope, receive, send):
         for _ in range(30):
             httpx.get(f"http://127.0.0.1:{port}", verify=False)
     assert (len(sink.spans), server.returncode) == (30, -signal.SIGTERM)
+
+
+@needs_fork
+def test_a_signal_handler_may_flush_in_the_middle_of_a_flush(sink, tmp_path):
+    source = """
+import signal, causaltrace
+
+def flush_again(*_):
+    causaltrace.flush(0)
+    signal.setitimer(signal.ITIMER_REAL, 0.0001)
+
+causaltrace.mark("first")
+signal.signal(signal.SIGALRM, flush_again)
+flush_again()
+for _ in range(5000):
+    causaltrace.flush(0)
+signal.signal(signal.SIGALRM, signal.SIG_IGN)
+"""
+    run_script(tmp_path, source)
+    assert len(sink.spans) == 1
 
 
 def test_the_moments_of_one_shutdown_share_one_wait_for_a_hanging_collector(sink, monkeypatch):

@@ -14,6 +14,7 @@ import pytest
 from fastapi import FastAPI, Request
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from opentelemetry import propagate
 
 import causaltrace
 from causaltrace import instrument
@@ -194,7 +195,7 @@ def test_no_clock_changes_the_response(sink, serve, clock):
     with httpx.Client(verify=False) as client:
         before = causaltrace.now()
         assert [client.get(url).status_code for _ in range(3)] == [200] * 3
-    assert before.compare(causaltrace.now()) is causaltrace.Order.BEFORE
+    assert before.compare(causaltrace.now()).value in ("before", *["unknown"] * ("year" in clock))
     assert len(sink.wait(6)) == 6
 
 
@@ -248,3 +249,39 @@ def test_the_apps_seeded_random_numbers_are_its_own(sink):
         call(app)
         assert random.random() == random.Random(1).random()
     assert len({span.trace_id for span in exported(sink)}) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("baggage", "a=" + "/:" * 1366),
+        ("baggage", ",".join(f"k{n}=" + "a+" * 20 for n in range(100))),
+        ("tracestate", ",".join(f"k{n:0200}=" + "v" * 256 for n in range(32))),
+    ],
+    ids=["signs", "escapes", "state"],
+)
+@pytest.mark.parametrize("with_sdk", [False, True])
+def test_a_visitors_header_never_leaves_too_large_for_the_next_server(sink, name, value, with_sdk):
+    if with_sdk:
+        install_sdk()
+    carriers = []
+
+    async def app(scope, receive, send):
+        carriers.append(causaltrace.send_message("orders"))
+        propagate.inject(stock := {})
+        carriers.extend([stock] * with_sdk)
+
+    call(instrument(app), "/", TRACEPARENT | {name: value})
+    assert len(carriers) == 1 + with_sdk
+    for carrier in carriers:
+        assert 1000 < len(carrier[name]) <= min(len(value), 4096)
+
+
+def test_a_stamp_that_had_to_be_made_without_the_clock_is_later_and_claims_no_order(
+    sink, expects_fault
+):
+    causaltrace.set_physical_clock(lambda: time.time_ns() + YEAR)
+    stored = causaltrace.now()
+    causaltrace.set_physical_clock(lambda: 1 / 0)
+    made = causaltrace.observe(stored)
+    assert (made.hlc > stored.hlc, stored.compare(made)) == (True, causaltrace.Order.UNKNOWN)

@@ -93,7 +93,10 @@ def test_run_keeps_the_exit_code_arguments_and_another_sitecustomize(sink, tmp_p
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     command = [*RUN, sys.executable, "-c", script, "--help", "--", "a b"]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert (result.returncode, result.stdout, result.stderr) == (7, "kept --help -- a b\n", "")
+    assert (result.returncode, result.stdout) == (7, "kept --help -- a b\n")
+    (announcement,) = result.stderr.splitlines()
+    assert announcement.startswith("causaltrace: tracing fastapi, starlette, flask, django")
+    assert f"spans go to 127.0.0.1:{sink.server_port}" in announcement
 
 
 @pytest.mark.parametrize(
@@ -141,13 +144,24 @@ def test_a_server_that_is_told_to_stop_delivers_first_under_its_folders_name(sin
         (["gunicorn", "-b", "localhost:80", "shop.main:create_app()"], "/x/main.py", "shop"),
         (["uvicorn", "app.main:app"], "/srv/stock/src/app/main.py", "stock.app.main"),
         (["fastapi", "run", "orders.py"], "/srv/orders.py", "orders"),
+        (["gunicorn", "shop.wsgi"], "/srv/shop/wsgi.py", "shop"),
+        (["celery", "-A", "shop.celery"], "/srv/shop/celery.py", "shop"),
+        (["flask", "--app", "orders"], "/srv/orders.py", "orders"),
         (["fastapi", "dev"], "/srv/stock/main.py", "stock.main"),
     ],
 )
 def test_a_service_is_named_after_how_it_was_started(monkeypatch, argv, file, expected):
-    target = argv[-1].partition(":")[0] if ":" in argv[-1] else Path(file).stem
+    target = argv[-1].partition(":")[0] if argv[0] != "fastapi" else Path(file).stem
     module = type(sys)(target)
     module.__file__ = file
     monkeypatch.setattr(sys, "argv", argv)
     monkeypatch.setitem(sys.modules, target, module)
     assert service.guess_name(target) == expected
+
+
+def test_run_names_a_library_that_it_cannot_trace(sink, tmp_path):
+    (tmp_path / "pymongo.py").touch()
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    command = [*RUN, sys.executable, "-c", "import pymongo"]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    assert "; not pymongo, which needs opentelemetry-instrumentation-pymongo" in result.stderr

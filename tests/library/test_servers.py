@@ -23,6 +23,7 @@ from websockets.sync.client import connect
 
 import causaltrace
 from causaltrace import CausalMiddleware, Order, instrument
+from causaltrace.adapters.setup import instrument_process
 from tests.library.peers import (
     PARENT_ID,
     TRACE_ID,
@@ -37,7 +38,9 @@ from tests.library.peers import (
     sent,
     stamp_headers,
     stamp_in,
+    stock_instrumentor,
 )
+from tests.library.shops import SHOPS, bare_wsgi
 from tests.programs import eventually
 
 
@@ -69,7 +72,7 @@ def shop(framework, **options):
         await wait_for_gate()
 
     async def crash(request):
-        raise KeyError("secret")
+        raise KeyError("hunter" + "2")
 
     async def busy(request):
         raise HTTPException(500)
@@ -134,6 +137,7 @@ SETUPS = {
     "wrapped": (FastAPI, CausalMiddleware),
     "user middleware": (FastAPI, in_place, passing_middleware),
     "contrib with no provider": (FastAPI, contrib, in_place),
+    "contrib with no provider, wrapped": (FastAPI, contrib, CORSMiddleware, instrument),
     "sdk, then us": (FastAPI, sdk, in_place),
     "us, then sdk": (FastAPI, in_place, sdk),
     "sdk, add_middleware": (FastAPI, sdk, added(CausalMiddleware)),
@@ -147,24 +151,62 @@ SETUPS = {
 }
 
 
+def under_run(app):
+    instrument_process()
+    return app
+
+
+def stock_flask(app):
+    FLASK.instrument_app(app)
+    return app
+
+
+def stock_django(app):
+    DJANGO().instrument()
+    return type(app)()  # which reads the list of middleware again
+
+
+FLASK = stock_instrumentor("flask", "FlaskInstrumentor")
+DJANGO = stock_instrumentor("django", "DjangoInstrumentor")
+OTHER_SETUPS = {"bare wsgi": (lambda: bare_wsgi, instrument, instrument)}
+for name, make in SHOPS.items():
+    OTHER_SETUPS[name] = (make, instrument)
+    OTHER_SETUPS[f"{name} under run, and instrumented"] = (make, under_run, instrument)
+    OTHER_SETUPS[f"{name} under run, sdk"] = (make, under_run, sdk)
+    if stock := FLASK and {"flask": stock_flask, "django": stock_django}.get(name.split()[0]):
+        OTHER_SETUPS[f"{name}, contrib, then us"] = (make, sdk, stock, instrument)
+        OTHER_SETUPS[f"{name} under run, contrib with no provider"] = (make, under_run, stock)
+
+
 @pytest.fixture(params=SETUPS)
 def app(request, sink):
-    framework, *steps = SETUPS[request.param]
-    outer = inner = shop(framework)
+    yield from set_up(request.param)
+
+
+@pytest.fixture(params=[*SETUPS, *OTHER_SETUPS])
+def any_app(request, sink):
+    yield from set_up(request.param)
+
+
+def set_up(name):
+    make, *steps = (SETUPS | OTHER_SETUPS)[name]
+    outer = inner = shop(make) if name in SETUPS else make()
     for step in steps:
         outer = step(outer)
-    outer.state = inner.state
+    if name in SETUPS:
+        outer.state = inner.state
     yield outer
-    inner.state.gate.set()
+    if name in SETUPS:
+        inner.state.gate.set()
     if contrib in steps:
         FastAPIInstrumentor.uninstrument_app(inner)
 
 
-def test_a_request_makes_one_stamped_span_and_gets_a_later_stamp_back(app, sink):
+def test_a_request_makes_one_stamped_span_and_gets_a_later_stamp_back(any_app, sink):
     stamp = stamp_headers()
     for _ in range(2):  # the first request also builds the middleware stack
         sink.spans.clear()
-        answer = response_headers(app, "/items/7", stamp | TRACEPARENT)
+        answer = response_headers(any_app, "/items/7", stamp | TRACEPARENT)
         (span,) = exported(sink, "server")
         assert (span.trace_id, span.parent_id) == (TRACE_ID, PARENT_ID)
         assert (cause(span), sent(span)) == (stamp["causal-hlc"], answer["causal-hlc"])
@@ -176,26 +218,47 @@ def test_a_request_makes_one_stamped_span_and_gets_a_later_stamp_back(app, sink)
         while parents[ancestor] in parents:
             ancestor = parents[ancestor]
         assert ancestor == span.span_id
+        names = [s.name for s in sink.spans]
+        assert (names.count(span.name), names.count("work")) == (1, 1)
 
 
-def test_a_request_with_no_stamp_gets_none_back(app, sink):
-    assert response_headers(app, "/items/7").keys() <= {"content-length", "content-type", "vary"}
+def test_a_request_with_no_stamp_gets_none_back(any_app, sink):
+    answer = response_headers(any_app, "/items/7")
+    assert answer.keys() <= {"content-length", "content-type", "vary"}
     (span,) = exported(sink, "server")
     assert cause(span) is None
 
 
-def test_an_unhandled_exception_is_answered_raised_and_named(app, sink):
+def test_an_unhandled_exception_is_answered_and_raised(app, sink):
     messages, error = call(app, "/crash")
     assert (messages[0]["status"], type(error)) == (500, KeyError)
+
+
+def test_an_unhandled_exception_is_named_with_the_line_that_raised_it(any_app, sink):
+    call(any_app, "/crash")
     (span,) = exported(sink, "server")
     assert span.failed
     assert span.attributes["error.type"].endswith("KeyError")
+    if span.scope == "causaltrace":
+        (exception,) = span.exceptions
+        assert "in crash\n    raise KeyError(" in exception["exception.stacktrace"]
+        assert b"hunter2" not in b"".join(sink.bodies)
 
 
-def test_a_deliberate_error_is_told_from_a_crash(app, sink):
-    assert call(app, "/busy")[1] is None
+def test_a_deliberate_error_is_told_from_a_crash(any_app, sink):
+    assert call(any_app, "/busy")[1] is None
     (span,) = exported(sink, "server")
-    assert (span.attributes["error.type"], span.failed) == ("500", True)
+    assert (span.attributes["error.type"], span.failed, span.exceptions) == ("500", True, [])
+
+
+@pytest.mark.parametrize("step", [instrument, under_run])
+@pytest.mark.parametrize("framework", SHOPS)
+def test_a_span_is_named_by_its_route_and_never_by_its_path(sink, framework, step):
+    app = step(SHOPS[framework]())
+    for path in ("/items/7", "/nowhere"):
+        call(app, path)
+    route = "/items/{id}" if framework == "litestar" else "/items/<id>"
+    assert [span.name for span in exported(sink, "server")] == [f"GET {route}", "GET"]
 
 
 def test_cancellation_passes_through_and_leaves_no_send(app, sink):
@@ -236,15 +299,18 @@ def test_our_span_ends_with_the_response_and_not_with_its_background_task(sink, 
     app.state.gate.set()
 
 
-def test_our_span_follows_the_stable_conventions(sink):
-    call(instrument(shop(FastAPI)), "/items/7?page=2")
+@pytest.mark.parametrize(
+    ("make", "route"), [(lambda: shop(FastAPI), "/items/{id}"), (SHOPS["flask"], "/items/<id>")]
+)
+def test_our_span_follows_the_stable_conventions(sink, make, route):
+    call(instrument(make()), "/items/7?page=2")
     (span,) = exported(sink, "server")
-    assert span.name == "GET /items/{id}"
+    assert span.name == f"GET {route}"
     assert span.start_ns <= span.end_ns
     assert {k: v for k, v in span.attributes.items() if not k.startswith("causal.")} == {
         "http.request.method": "GET",
         "http.response.status_code": 200,
-        "http.route": "/items/{id}",
+        "http.route": route,
         "network.protocol.version": "1.1",
         "server.address": "shop",
         "server.port": 8000,

@@ -19,9 +19,13 @@ def _instrument() -> None:
     if importlib.util.find_spec("causaltrace") is None:
         print(f"causaltrace is not installed for {sys.executable}: not tracing", file=sys.stderr)
         return
-    from causaltrace.adapters.setup import instrument_process
+    try:
+        from causaltrace.adapters import instrumentors, setup
 
-    instrument_process()
+        setup.instrument_process()
+        instrumentors.switch_on()
+    except Exception as error:
+        print(f"causaltrace could not start ({error!r}): not tracing", file=sys.stderr)
 
 
 if __name__ == "sitecustomize":

@@ -5,7 +5,13 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from causaltrace.clocks.encoding import HLC_BYTES, NO_HORIZON, PROCESS_BYTES, decode_vector
+from causaltrace.clocks.encoding import (
+    HLC_BYTES,
+    NO_HORIZON,
+    PROCESS_BYTES,
+    decode_vector,
+    is_doubted,
+)
 from causaltrace.clocks.hybrid import LOGICAL_BITS
 
 # Both as in a vector, where HLCs compare as bytes.
@@ -52,7 +58,7 @@ def send_vectors(spans: pa.Table) -> list[str]:
 class Past:
     """The latest known event of each process, as one event's stamp has it.
 
-    Any other event before this one has an HLC of at most `horizon`.
+    Any other event before this one has an HLC of at most `horizon`, or of its process's doubt.
     """
 
     def __init__(self, event: Event, vector: str) -> None:
@@ -62,6 +68,11 @@ class Past:
         except ValueError:
             entries, self.horizon = iter(()), BLIND
         self.entries: dict[Process, Hlc] = dict(entries)
+        self.doubts: dict[Process, Hlc] = {}
+        if "____" in vector:  # as the digits of any doubted entry are
+            self.doubts = {key: hlc for key, hlc in self.entries.items() if is_doubted(hlc)}
+            for process in self.doubts:
+                del self.entries[process]
 
     def latest(self, processes: Mapping[Process, object]) -> Iterable[tuple[Process, Hlc]]:
         """The latest known event of each of these processes, but for the event's own."""
@@ -73,12 +84,13 @@ class Past:
             return other.hlc < self.event.hlc
         if other.hlc <= self._entry(other.process):
             return True
-        return False if other.hlc > self.horizon else None
+        hidden = max(self.horizon, self.doubts.get(other.process, NO_HORIZON))
+        return False if other.hlc > hidden else None
 
     @property
     def reach(self) -> Hlc:
         """No event before this one has a later HLC, though a refused stamp may exceed its own."""
-        return max(self.event.hlc, self.horizon, *self.entries.values())
+        return max(self.event.hlc, self.horizon, *self.entries.values(), *self.doubts.values())
 
     def _entry(self, process: Process) -> Hlc:
         return self.entries.get(process, NO_HORIZON)

@@ -220,7 +220,7 @@ class Replay:
 
 class _ReplayedPast(Past):
     def __init__(self, stamp: Past, replay: Replay, vector: Vector, horizon: Hlc) -> None:
-        self.event, self.entries = stamp.event, stamp.entries
+        self.event, self.entries, self.doubts = stamp.event, stamp.entries, stamp.doubts
         self.horizon = min(stamp.horizon, horizon)
         self._replay = replay
         self._vector = vector.data

@@ -8,7 +8,7 @@ from causaltrace_collector.findings.shapes import Write, WriteFinding, WriteKind
 _RELATIONS = {
     "lost": "after {rival} did, as a chain of messages proves, yet",
     "inverted": "after {rival} did, as their clocks' offsets prove, yet",
-    "conflict": "and so did {rival}. No traced message links the two, and",
+    "conflict": "and so did {rival}. Neither messages nor clocks tell which came first, and",
 }
 _BASES = {"at": "the time given as at=", "clock": "the writer's clock"}
 

@@ -4,7 +4,8 @@ A write's finding names a rival whose time is no earlier than its own, and is th
 
 - lost: the rival happened before it;
 - inverted: the clocks' proven offsets show that the rival was made first;
-- conflict: neither happened before the other, and their times are within `CLOSE_NS`.
+- conflict: neither stamps nor clocks tell which was made first, and their times are within
+  `CLOSE_NS`.
 
 Each test takes a few binary searches a write, so a hot key costs about n log n.
 """
@@ -71,6 +72,7 @@ class Key:
         self._by_hlc = _Winners(self.writes, _hlc)
         by_process = _grouped(self.writes, lambda write: write.event.process)
         self._by_process = {process: _Winners(own, _hlc) for process, own in by_process.items()}
+        self._difference = difference
         self._inverted = _inversions(self.writes, difference)
 
     def judge(
@@ -80,11 +82,15 @@ class Key:
         wanted = {write.row for write in asked}
         first = bisect_left(self.writes, asked[0])
         end = bisect_right(self._times, asked[-1].time_ns + CLOSE_NS)
-        # Later writes, the nearest on top. What follows a follower of this write follows it too.
+        # Writes with later times, the nearest on top. One that was made after this write can go:
+        # for any other write, either this one is in doubt too, or both were made after it.
         later: list[Write] = []
         for write in reversed(self.writes[first:end]):
             follows = None
-            while later and (follows := _past(later[-1], past_of).includes(write.event)):
+            while later and (
+                (follows := _past(later[-1], past_of).includes(write.event))
+                or _clocks_order(write, later[-1], self._difference)
+            ):
                 later.pop()
             rival = later[-1] if later and later[-1].time_ns - write.time_ns <= CLOSE_NS else None
             later.append(write)
@@ -93,7 +99,7 @@ class Key:
             past = _past(write, past_of)
             if (winner := self._winner_in(past)) and winner.time_ns >= write.time_ns:
                 yield write, Finding("lost", winner)
-            elif (hidden := self._by_hlc.through(past.horizon)) and hidden.time_ns >= write.time_ns:
+            elif (hidden := self._hidden_from(past)) and hidden.time_ns >= write.time_ns:
                 continue
             elif winner := self._inverted.get(write.row):
                 yield write, Finding("inverted", winner)
@@ -114,6 +120,15 @@ class Key:
         """The lowest HLC from each write on, and the furthest reach up to it."""
         since = list(accumulate(map(_hlc, reversed(self.writes)), min))[::-1]
         return since, list(accumulate((_past(write, Past).reach for write in self.writes), max))
+
+    def _hidden_from(self, past: Past) -> Write | None:
+        """The winner among the writes that may lie in this past though it does not say so."""
+        doubted = [
+            self._by_process[p].through(hlc)
+            for p, hlc in past.doubts.items()
+            if p in self._by_process
+        ]
+        return max(filter(None, [self._by_hlc.through(past.horizon), *doubted]), default=None)
 
     def _winner_in(self, past: Past) -> Write | None:
         by_process = self._by_process
@@ -158,15 +173,21 @@ def _made_before(
     _, high = difference(write.host, host, write.wall_ns)
     if high is None:
         return None
-    resolution_ns = winners.writes[0].resolution_ns
-    rival = winners.before(write.wall_ns - high - resolution_ns)
-    if not rival or rival.time_ns < write.time_ns:
-        return None
+    rival = winners.before(write.wall_ns - high - winners.writes[0].resolution_ns)
+    if rival and rival.time_ns >= write.time_ns and _clocks_order(rival, write, difference):
+        return rival
+    return None
+
+
+def _clocks_order(first: Write, second: Write, difference: Difference) -> bool:
+    """Whether the clocks' proven offsets show that `first` was made before `second`."""
+    gap_ns = second.wall_ns - first.wall_ns - first.resolution_ns
+    _, high = difference(second.host, first.host, second.wall_ns)
+    if high is None or gap_ns <= high:
+        return False
     # A clock may have stepped between the two, so the bounds must agree at both moments.
-    low, _ = difference(host, write.host, rival.wall_ns)
-    return (
-        rival if low is not None and rival.wall_ns + resolution_ns - low < write.wall_ns else None
-    )
+    low, _ = difference(first.host, second.host, first.wall_ns)
+    return low is not None and gap_ns > -low
 
 
 def _hlc(write: Write) -> bytes:

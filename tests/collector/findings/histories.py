@@ -53,7 +53,7 @@ class KnownFleet:
         return true_ns - self.slack_ns, true_ns + self.slack_ns
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Event:
     number: int
     process: "Process"
@@ -217,7 +217,9 @@ def true_findings(history, fleet):
             "conflict": [
                 r
                 for r in unlinked
-                if r.time_ns - write.time_ns <= CLOSE_NS and _ranks_above(r, write)
+                if r.time_ns - write.time_ns <= CLOSE_NS
+                and _ranks_above(r, write)
+                and not _provably_first(write, r, fleet)
             ],
         }
         for kind, justified in kinds.items():
@@ -225,6 +227,18 @@ def true_findings(history, fleet):
                 findings[write.span_id] = kind, {rival.span_id for rival in justified}
                 break
     return findings
+
+
+def settled_by_others(history, fleet, span_id, rivals):
+    """Whether each rival follows the write by way of others, by messages or by clocks."""
+    (first,) = [write for write in history.writes() if write.span_id == span_id]
+    left = [write for write in history.writes() if write.row["write_key"] == first.row["write_key"]]
+    reached = [first]
+    for one in reached:
+        found = [other for other in left if one.before(other) or _provably_first(one, other, fleet)]
+        reached += found
+        left = [other for other in left if other not in found]
+    return rivals <= {write.span_id for write in reached}
 
 
 def _provably_first(first, second, fleet):

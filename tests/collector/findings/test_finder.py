@@ -85,7 +85,7 @@ def test_spans_late_twice_and_in_any_order_give_the_findings_of_a_file(store):
     calls = [call, retry, *(server(c, 1, 150, trace_hi=2**64 - 1) for c in (call, retry))]
     unseen = [client(0, 100, trace_lo=2**64 - 2), *answered(-500, 1), *answered(5000, 2)]
     rows = history.rows() + [row | {"trace_hi": row.get("trace_hi", 9)} for row in calls + unseen]
-    fleet = KnownFleet(history.offsets | FLEET.offsets)
+    fleet = KnownFleet(history.offsets | FLEET.offsets, slack_ns=30_000_000)
     expected = find(stored(rows), fleet)
     assert all(expected["write_counts"].values())
     assert [call["server_fate"] for call in expected["unanswered"]] == [None, "restarted"]

@@ -11,6 +11,7 @@ from tests.collector.findings.histories import (
     History,
     KnownFleet,
     random_history,
+    settled_by_others,
     stored,
     true_findings,
 )
@@ -31,9 +32,12 @@ def assert_none_false(found, truth):
         assert finding["other"]["span_id"] in rivals
 
 
-def assert_matches(found, truth):
-    assert_none_false(found, truth)
-    assert sorted(finding["span_id"] for finding in found["writes"]) == sorted(truth)
+def assert_matches(found, history, fleet):
+    assert_none_false(found, truth := true_findings(history, fleet))
+    for missed in truth.keys() - {finding["span_id"] for finding in found["writes"]}:
+        kind, rivals = truth[missed]
+        assert kind == "conflict"
+        assert settled_by_others(history, fleet, missed, rivals)
     assert found["writes_undecided"] == 0
 
 
@@ -80,22 +84,47 @@ def test_unlinked_writes_are_inverted_only_when_offsets_prove_it(pair):
     assert findings_of(history, fleet=KnownFleet({}))["writes"] == []
 
 
-@pytest.mark.parametrize(("apart_ns", "kinds"), [(20 * MS, ["conflict"]), (5 * SECOND, [])])
-def test_unlinked_writes_conflict_only_when_close(apart_ns, kinds):
+@pytest.mark.parametrize(
+    ("apart_ns", "slack_ns", "kinds"),
+    [(20 * MS, 30 * MS, ["conflict"]), (20 * MS, 10 * MS, []), (5 * SECOND, 10 * SECOND, [])],
+)
+def test_unlinked_writes_conflict_only_when_close_and_in_doubt(apart_ns, slack_ns, kinds):
     history = History({"a-1": 0, "b-1": 0})
     history.write(history.start("a-1"), "k")
     history.now_ns += apart_ns
     history.write(history.start("b-1"), "k")
-    assert [w["kind"] for w in findings_of(history)["writes"]] == kinds
+    found = findings_of(history, fleet=KnownFleet(history.offsets, slack_ns))
+    assert [w["kind"] for w in found["writes"]] == kinds
+
+
+def test_serial_writes_by_two_workers_on_one_host_do_not_conflict():
+    history = History({"web-1": 0})
+    workers = [history.start("web-1") for _ in range(2)]
+    for number in range(30):
+        history.write(workers[number % 2], "k")
+        history.now_ns += 5 * MS
+    store = stored(history.rows())
+    found = find(store, solve(store.evidence(), Policy()))
+    assert (found["writes"], found["writes_examined"], found["writes_undecided"]) == ([], 30, 0)
+
+
+def test_an_entry_planted_in_the_future_makes_no_write_lost(pair):
+    history, ahead, right = pair
+    rival = history.write(ahead, "k")
+    planted = f"{history.now_ns + 3600 * SECOND}.0@".encode() + rival.raw[0].partition(b"@")[2]
+    right.clock.receive(planted, rival.raw[3])
+    history.write(right, "k")
+    assert findings_of(history)["write_counts"]["lost"] == 0
 
 
 @pytest.mark.parametrize("processes", SIZES)
 @pytest.mark.parametrize("seed", range(6))
 def test_findings_match_brute_force_when_every_span_is_stored(seed, processes):
     history = random_history(seed, processes, 1000 + 40 * processes, wild=seed >= 4)
-    truth = true_findings(history, KnownFleet(history.offsets))
-    assert truth
-    assert_matches(findings_of(history), truth)
+    fleet = KnownFleet(history.offsets, 30 * MS if seed % 2 else MS)
+    found = findings_of(history, fleet=fleet)
+    assert found["writes"]
+    assert_matches(found, history, fleet)
 
 
 def test_stamps_alone_would_miss_what_the_stored_graph_proves():
@@ -111,7 +140,7 @@ def test_a_history_too_large_for_one_stretch_is_searched_in_pieces(monkeypatch):
     monkeypatch.setattr(search, "MAX_SPANS", 3000)
     history = random_history(0, 30, 10_000, seconds=40)
     assert findings_of(history, [write.row for write in history.writes()])["writes_undecided"]
-    assert_matches(findings_of(history), true_findings(history, KnownFleet(history.offsets)))
+    assert_matches(findings_of(history), history, KnownFleet(history.offsets))
 
 
 def lose(history, how, chance):
@@ -156,7 +185,7 @@ def test_with_offsets_found_from_the_same_spans_every_inversion_is_real(processe
     assert inverted
     for finding in inverted:
         assert writes[finding["other"]["span_id"]].real_ns < writes[finding["span_id"]].real_ns
-    assert_matches(found, true_findings(history, fleet))
+    assert_matches(found, history, fleet)
 
 
 def test_a_malformed_vector_decides_nothing(pair):
