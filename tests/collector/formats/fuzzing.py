@@ -150,7 +150,9 @@ def main():
     corpus = Path(tempfile.mkdtemp(prefix="causaltrace-fuzz-"))
     for number, seed in enumerate(seeds()[target]):
         (corpus / str(number)).write_bytes(seed)
-    options = ["-max_len=10000", "-timeout=20", f"-artifact_prefix={corpus}/", *sys.argv[2:]]
+    # Under atheris, though not without it, the process grows by up to 20 kB with each run.
+    limits = ["-max_len=10000", "-timeout=20", "-rss_limit_mb=8192", "-malloc_limit_mb=2048"]
+    options = [*limits, f"-artifact_prefix={corpus}/", *sys.argv[2:]]
     atheris.Setup(
         [sys.argv[0], str(corpus), *options],
         lambda data: check(target, data),
