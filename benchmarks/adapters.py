@@ -138,6 +138,7 @@ def _work(library: str, setup: str, url: str, stamps: list[Any], pipe: Any) -> N
         work(stamps[first : first + TURN])
     assert flush()
     pipe.send((time.process_time_ns() - start_ns) / (len(stamps) - WARM_UP) / 1000)
+    os._exit(0)  # with its sessions open
 
 
 class _Upstream(socketserver.BaseRequestHandler):

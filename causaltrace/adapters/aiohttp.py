@@ -7,7 +7,8 @@ of a response. We wrap those three steps, and hand the exchange from one to the 
 from typing import Any
 
 from causaltrace.adapters import patches
-from causaltrace.adapters.text_exchange import TextExchange
+from causaltrace.adapters.text_exchange import STAMP_NAMES, TextExchange
+from causaltrace.headers import fields
 from causaltrace.tracing import internals, log
 
 _EXCHANGE = "_causaltrace_exchange"  # on a request, and then on its response
@@ -22,19 +23,19 @@ def instrument_sessions(aiohttp: Any) -> None:
 
 def _connecting(connect: patches.Function) -> patches.Function:
     async def traced(self: Any, req: Any, *arguments: Any, **options: Any) -> Any:
-        exchange, headers = TextExchange(), None
+        exchange, stale = TextExchange(), None
         try:
             url = req.url
             call = req.method.encode(), url.scheme.encode(), url.raw_host.encode()
             target = url.explicit_port, url.raw_path_qs.encode()
-            if (headers := exchange.prepare((*call, *target), req.headers.items())) is not None:
-                vars(req)[_EXCHANGE] = exchange, headers
+            if (stale := exchange.prepare((*call, *target), req.headers)) is not None:
+                vars(req)[_EXCHANGE] = exchange, stale
         except Exception as error:
             log.fault(error)
         try:
             return await connect(self, req, *arguments, **options)
         except BaseException as error:
-            if headers is not None:
+            if stale is not None:
                 exchange.failed(error)
             raise
 
@@ -43,14 +44,19 @@ def _connecting(connect: patches.Function) -> patches.Function:
 
 def _sending(send: patches.Function) -> patches.Function:
     async def stamped(self: Any, conn: Any, *arguments: Any, **options: Any) -> Any:
-        exchange, headers = getattr(self, "__dict__", {}).pop(_EXCHANGE, (None, None))
+        exchange, stale = getattr(self, "__dict__", {}).pop(_EXCHANGE, (None, None))
         if exchange is None:
             return await send(self, conn, *arguments, **options)
         given = self.headers
         try:
             is_direct = conn.transport is not None and not self.proxy
             address = conn.transport.get_extra_info("peername") if is_direct else None
-            self.headers = type(given)(headers + exchange.stamp(address))
+            headers = given.copy()
+            for name in stale:
+                headers.popall(name, None)
+            for name, value in exchange.stamp(address):
+                headers.add(name.decode(), value.decode("utf-8", "surrogatepass"))
+            self.headers = headers
         except Exception as error:
             log.fault(error)
         try:
@@ -76,8 +82,8 @@ def _reading(start: patches.Function) -> patches.Function:
             exchange.failed(error)
             raise
         try:
-            if ours := exchange.read(self.status, self.headers):
-                _take_off(self, ours)
+            if exchange.read(self.status, self.headers):
+                _take_off_stamp(self)
         except Exception as error:
             log.fault(error)
         return started
@@ -85,9 +91,9 @@ def _reading(start: patches.Function) -> patches.Function:
     return traced
 
 
-def _take_off(response: Any, names: list[str]) -> None:
+def _take_off_stamp(response: Any) -> None:
     headers = response.headers.copy()
-    for name in names:
-        del headers[name]
-    raw = tuple(pair for pair in response.raw_headers if pair[0].decode("latin-1") in headers)
-    internals.set_headers(response, type(response.headers)(headers), raw)
+    for name in STAMP_NAMES:
+        headers.popall(name, None)
+    _, raw = fields.take(response.raw_headers, fields.STAMP_NAMES)
+    internals.set_headers(response, type(response.headers)(headers), tuple(raw))

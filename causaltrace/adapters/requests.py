@@ -1,33 +1,42 @@
 """The client side, for requests.
 
 We wrap the transport adapter, where each redirect is a call of its own and any other tracer has
-already written its headers. The stamp is added beneath it, in urllib3, once there is a connection.
+already written its headers. Ours are added beneath it, in urllib3, once there is a connection.
 """
 
 import contextvars
+import functools
+import re
 import sys
 from typing import Any
 from urllib.parse import urlsplit
 
 from causaltrace.adapters import patches
-from causaltrace.adapters.text_exchange import TextExchange
+from causaltrace.adapters.text_exchange import STAMP_NAMES, TextExchange
 from causaltrace.tracing import log
 
-
-class _Exchange(TextExchange):
-    def copy_for(self, request: Any) -> Any:
-        """What to send in place of `request`, or None if that is not to be traced."""
-        url = urlsplit(request.url)
-        host, target = url.hostname or "", f"{url.path}?{url.query}" if url.query else url.path
-        call = request.method.encode(), url.scheme.encode(), host.encode(), url.port
-        if (headers := self.prepare((*call, target.encode()), request.headers.items())) is None:
-            return None
-        copy = object.__new__(type(request))
-        copy.__dict__ = {**request.__dict__, "headers": type(request.headers)(headers)}
-        return copy
+_URL = re.compile(r"([^/]*/?/?[^/?#]*)([^#]*)")  # the origin, and the path with the query
 
 
-_sending: contextvars.ContextVar[_Exchange | None] = contextvars.ContextVar("call", default=None)
+@functools.lru_cache(maxsize=256)
+def _origin(text: str) -> tuple[bytes, bytes, int | None]:
+    url = urlsplit(text)
+    return url.scheme.encode(), (url.hostname or "").encode(), url.port
+
+
+def _outgoing(exchange: TextExchange, request: Any) -> Any:
+    """What to send, or None if `request` is not to be traced. The app's object is never changed."""
+    origin, target = _URL.match(request.url).groups()  # type: ignore[union-attr]
+    call = request.method.encode(), *_origin(origin), target.encode()
+    if not (stale := exchange.prepare(call, request.headers)):
+        return None if stale is None else request
+    request = request.copy()
+    for name in stale:
+        del request.headers[name]
+    return request
+
+
+_sending: contextvars.ContextVar[TextExchange | None] = contextvars.ContextVar("call", default=None)
 
 
 def instrument_adapters(requests: Any) -> None:
@@ -38,7 +47,7 @@ def instrument_adapters(requests: Any) -> None:
 def _tracing(send: patches.Function) -> patches.Function:
     def traced(self: Any, request: Any, *arguments: Any, **options: Any) -> Any:
         try:
-            outgoing = (exchange := _Exchange()).copy_for(request)
+            outgoing = _outgoing(exchange := TextExchange(), request)
         except Exception as error:
             outgoing = None
             log.fault(error)
@@ -56,9 +65,10 @@ def _tracing(send: patches.Function) -> patches.Function:
             _sending.reset(token)
         try:
             response.request = request
-            for name in exchange.read(response.status_code, response.headers):
-                del response.headers[name]
-                getattr(response.raw, "headers", {}).pop(name, None)
+            if exchange.read(response.status_code, response.headers):
+                for name in STAMP_NAMES:
+                    response.headers.pop(name, None)
+                    getattr(response.raw, "headers", {}).pop(name, None)
         except Exception as error:
             log.fault(error)
         return response

@@ -1,15 +1,19 @@
 """A client hop for the libraries whose headers are text: requests and aiohttp."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
-from causaltrace.headers.fields import STAMP_NAMES
+from causaltrace.headers.stamps import HLC, VECTOR, Header
 from causaltrace.tracing import log, tracer
 from causaltrace.tracing.client import Call, ClientHop
 
-TextHeader = tuple[Any, Any]
-
-_STAMP_NAMES = [name.decode() for name in STAMP_NAMES]
+_HLC, _VECTOR = HLC.decode(), VECTOR.decode()
+STAMP_NAMES = _HLC, _VECTOR
+# Headers that neither carry a context nor sign one. Most requests have no others.
+_PLAIN = frozenset(
+    {"Accept", "Accept-Encoding", "Connection", "Content-Length", "Content-Type", "Host"}
+    | {"User-Agent"}
+)
 
 
 def _raw(text: str | bytes) -> bytes:
@@ -21,23 +25,30 @@ class TextExchange(ClientHop):
 
     _address: object = None
 
-    def prepare(self, call: Call, headers: Iterable[TextHeader]) -> list[TextHeader] | None:
-        """The headers to send, or None if the call is not to be traced. The app's stay as given."""
-        given = {(_raw(name), _raw(value)): (name, value) for name, value in headers}
+    def prepare(self, call: Call, headers: Mapping[Any, Any]) -> list[Any] | None:
+        """The names of the app's headers to leave out. None if the call is not to be traced."""
+        given = {(_raw(name), _raw(headers[name])): name for name in headers if name not in _PLAIN}
         if (wanted := self.begin(tracer.current(), call, list(given))) is None:
             return None
-        return [given.get(raw) or (raw[0].decode(), raw[1].decode()) for raw in wanted]
+        if not given:
+            self._added = wanted
+            return []
+        self._added = [header for header in wanted if header not in given]
+        return [name for header, name in given.items() if header not in wanted]
 
-    def stamp(self, address: object) -> list[tuple[str, str]]:
-        """`address` is the server's, or None if a proxy stands in between."""
+    def stamp(self, address: object) -> list[Header]:
+        """The headers to add. `address` is the server's, or None if a proxy stands in between."""
         self._address = address
-        return [(name.decode(), value.decode()) for name, value in self.send()]
+        return self._added + self.send()
 
-    def read(self, status: int, headers: Any) -> list[str]:
-        """Take in a response, and return the names of the headers that were meant for us."""
-        stamp = [(name.encode(), _raw(headers[name])) for name in _STAMP_NAMES if name in headers]
-        left = self.answered(status, stamp, self.address_is_inside, self._address)
-        return [] if left else [name.decode() for name, _ in stamp]
+    def read(self, status: int, headers: Any) -> bool:
+        """Take in a response, and return whether it has a stamp that was meant for us."""
+        stamp = []
+        if (name := headers.get(_HLC)) is not None:
+            stamp = [(HLC, _raw(name)), (VECTOR, _raw(headers.get(_VECTOR, "")))]
+        return not self.answered(status, stamp, self.address_is_inside, self._address) and bool(
+            stamp
+        )
 
     def failed(self, error: BaseException) -> None:
         with log.guard():

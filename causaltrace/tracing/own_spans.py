@@ -1,8 +1,6 @@
 """Recording for an app that has no OpenTelemetry provider: light spans, exported by us."""
 
-from binascii import hexlify
 from collections.abc import Sequence
-from os import urandom
 from typing import Any
 
 from opentelemetry.context import Context
@@ -46,17 +44,17 @@ class OwnRecorder:
         above: Ids | None = None,
         links: Sequence[Link] = (),
     ) -> Span:
+        new_id = self._run.new_id
         current: Any = parent.get(SPAN_KEY)
         if above is None and current is not None:
             above = getattr(current, "light_ids", None) or ids_of(current.get_span_context())
-        # Ids come from the kernel, since clones of a snapshot share any generator of ours.
         if above is None:
-            trace_id, flags, state = hexlify(urandom(16)), _RANDOM, None
+            trace_id, flags, state = new_id(start_ns) + new_id(start_ns), _RANDOM, None
         else:
             trace_id, flags, state = above[0], above[2] & _KNOWN_FLAGS, above[3]
         if above is None or not self._follows_parent:
             flags = flags & _RANDOM | (trace_id[16:] < self._bound)
-        span.light_ids = trace_id, hexlify(urandom(8)), flags, state, False
+        span.light_ids = trace_id, new_id(start_ns), flags, state, False
         if flags & _SAMPLED:
             span.begun = above, kind, start_ns
             if links:

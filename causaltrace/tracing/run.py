@@ -1,9 +1,14 @@
 """What belongs to one operating-system process, and is made anew in a forked child."""
 
+import os
 import uuid
+from binascii import hexlify
 
 from causaltrace.clocks.locked import Locked
 from causaltrace.tracing import machine
+
+_IDS_AT_ONCE = 64
+_IDS_KEEP_NS = 20_000_000
 
 
 class Run(Locked):
@@ -13,6 +18,8 @@ class Run(Locked):
         self._begin()
 
     def _begin(self) -> None:
+        self._ids: list[bytes] = []
+        self._drawn_ns = 0
         self.instance_id = str(uuid.uuid4())
         self.partly_sampled = False
         # Said of every span. Replaced, never changed, so that a reader can cache by identity.
@@ -21,6 +28,23 @@ class Run(Locked):
     def _forked(self) -> None:
         super()._forked()
         self._begin()
+
+    def new_id(self, now_ns: int) -> bytes:
+        """Eight random bytes in hex.
+
+        Clones of a snapshot would share any generator of ours. So ids come from the kernel, and
+        are kept for less time than a snapshot takes.
+        """
+        if 0 <= now_ns - self._drawn_ns < _IDS_KEEP_NS:
+            try:
+                return self._ids.pop()
+            except IndexError:
+                count = _IDS_AT_ONCE
+        else:
+            count = 4  # a quiet process would throw more away
+        first, *self._ids = hexlify(os.urandom(8 * count), b" ", 8).split()
+        self._drawn_ns = now_ns
+        return first
 
     def left_unsampled(self) -> None:
         if not self.partly_sampled:
