@@ -7,8 +7,8 @@ of a response. We wrap those three steps, and hand the exchange from one to the 
 from typing import Any
 
 from causaltrace.adapters import patches
-from causaltrace.adapters.text_exchange import STAMP_NAMES, TextExchange
-from causaltrace.headers import fields
+from causaltrace.adapters.text_exchange import TextExchange
+from causaltrace.headers.fields import STAMP_NAMES, take
 from causaltrace.tracing import internals, log
 
 _EXCHANGE = "_causaltrace_exchange"  # on a request, and then on its response
@@ -82,18 +82,16 @@ def _reading(start: patches.Function) -> patches.Function:
             exchange.failed(error)
             raise
         try:
-            if exchange.read(self.status, self.headers):
-                _take_off_stamp(self)
+            raw = self.raw_headers
+            stamp, others = take(raw, STAMP_NAMES) if exchange.is_stamped else ({}, raw)
+            exchange.read(self.status, stamp)
+            if stamp:
+                headers = self.headers.copy()
+                for name in stamp:
+                    del headers[name.decode()]
+                internals.set_headers(self, type(self.headers)(headers), tuple(others))
         except Exception as error:
             log.fault(error)
         return started
 
     return traced
-
-
-def _take_off_stamp(response: Any) -> None:
-    headers = response.headers.copy()
-    for name in STAMP_NAMES:
-        headers.popall(name, None)
-    _, raw = fields.take(response.raw_headers, fields.STAMP_NAMES)
-    internals.set_headers(response, type(response.headers)(headers), tuple(raw))

@@ -1,7 +1,8 @@
 """The client side, for requests.
 
 We wrap the transport adapter, where each redirect is a call of its own and any other tracer has
-already written its headers. Ours are added beneath it, in urllib3, once there is a connection.
+already written its headers. Ours are added beneath it, in urllib3, once there is a connection, and
+the answer's stamp is taken off as http.client reads it.
 """
 
 import contextvars
@@ -12,10 +13,41 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from causaltrace.adapters import patches
-from causaltrace.adapters.text_exchange import STAMP_NAMES, TextExchange
+from causaltrace.adapters.text_exchange import TextExchange
+from causaltrace.headers.fields import STAMP_NAMES, Fields
 from causaltrace.tracing import log
 
 _URL = re.compile(r"([^/]*/?/?[^/?#]*)([^#]*)")  # the origin, and the path with the query
+
+
+class _Exchange(TextExchange):
+    stamp_of_answer: Fields | None = None
+
+
+class _Head:
+    """A response's file while its head is read. It keeps the stamp's lines back, which spares
+    http.client, urllib3 and requests each parsing or copying them."""
+
+    def __init__(self, file: Any) -> None:
+        self.file = file
+        self.stamp: Fields = {}
+
+    def readline(self, limit: int = -1) -> bytes:
+        while True:
+            line: bytes = self.file.readline(limit)
+            if line[:7].lower() != b"causal-":
+                return line
+            name, _, value = line.partition(b":")
+            if (name := name.lower()) not in STAMP_NAMES:
+                return line
+            # A repeat spoils the stamp, and counts towards the reader's limit on headers.
+            if name in self.stamp:
+                self.stamp[name] = b","
+                return line
+            self.stamp[name] = value.strip()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.file, name)
 
 
 @functools.lru_cache(maxsize=256)
@@ -36,10 +68,11 @@ def _outgoing(exchange: TextExchange, request: Any) -> Any:
     return request
 
 
-_sending: contextvars.ContextVar[TextExchange | None] = contextvars.ContextVar("call", default=None)
+_sending: contextvars.ContextVar[_Exchange | None] = contextvars.ContextVar("call", default=None)
 
 
 def instrument_adapters(requests: Any) -> None:
+    patches.replace(sys.modules["http.client"].HTTPResponse, "begin", _taking_stamp)
     patches.replace(sys.modules["urllib3.connection"].HTTPConnection, "endheaders", _stamping)
     patches.replace(requests.adapters.HTTPAdapter, "send", _tracing)
 
@@ -47,7 +80,7 @@ def instrument_adapters(requests: Any) -> None:
 def _tracing(send: patches.Function) -> patches.Function:
     def traced(self: Any, request: Any, *arguments: Any, **options: Any) -> Any:
         try:
-            outgoing = _outgoing(exchange := TextExchange(), request)
+            outgoing = _outgoing(exchange := _Exchange(), request)
         except Exception as error:
             outgoing = None
             log.fault(error)
@@ -65,10 +98,7 @@ def _tracing(send: patches.Function) -> patches.Function:
             _sending.reset(token)
         try:
             response.request = request
-            if exchange.read(response.status_code, response.headers):
-                for name in STAMP_NAMES:
-                    response.headers.pop(name, None)
-                    getattr(response.raw, "headers", {}).pop(name, None)
+            exchange.read(response.status_code, exchange.stamp_of_answer or {})
         except Exception as error:
             log.fault(error)
         return response
@@ -91,8 +121,28 @@ def _stamping(endheaders: patches.Function) -> patches.Function:
     return stamp_and_end
 
 
+def _taking_stamp(begin: patches.Function) -> patches.Function:
+    def begin_and_take(self: Any) -> Any:
+        exchange, file = _sending.get(), getattr(self, "fp", None)
+        if exchange is None or file is None or not exchange.is_stamped:
+            return begin(self)
+        self.fp = head = _Head(file)
+        exchange.stamp_of_answer = head.stamp
+        try:
+            return begin(self)
+        finally:
+            if self.fp is head:  # or it has been closed
+                self.fp = file
+
+    return begin_and_take
+
+
 def _server_address(connection: Any) -> object:
     try:
-        return None if getattr(connection, "proxy", None) else connection.sock.getpeername()
+        socket, address = getattr(connection, "_causaltrace_peer", (None, None))
+        if socket is not connection.sock:
+            address = None if getattr(connection, "proxy", None) else connection.sock.getpeername()
+            connection._causaltrace_peer = connection.sock, address
     except (OSError, AttributeError):  # it has hung up, or is not a plain socket
         return None
+    return address

@@ -14,6 +14,8 @@ from causaltrace.tracing import app_spans, internals, log, tracer
 
 App = TypeVar("App")
 
+_KEPT_APPS = 32  # of each framework; any more have their middleware made again
+
 
 def instrument(app: App, *, tracer_provider: TracerProvider | None = None) -> App:
     """Trace the ASGI or WSGI app `app`, and this process's httpx, requests and aiohttp clients.
@@ -113,17 +115,16 @@ def _every_app(class_name: str, wrap: Callable[[Any, Any], Any]) -> Callable[[An
     """A patch that serves each app of a module's class through the middleware that `wrap` gives."""
 
     def make(call: patches.Function) -> patches.Function:
+        wrapped = functools.lru_cache(_KEPT_APPS)(
+            lambda app: wrap(types.MethodType(call, app), app)
+        )
+
         def middleware_of(app: Any) -> Any:
-            bound = types.MethodType(call, app)
             try:
-                if (middleware := getattr(app, "_causaltrace_middleware", None)) is None:
-                    middleware = wrap(bound, app)
-                    if hasattr(app, "__dict__"):
-                        app._causaltrace_middleware = middleware
+                return wrapped(app)
             except Exception as error:
                 log.fault(error)
-                return bound
-            return middleware
+                return types.MethodType(call, app)
 
         def call_wsgi(self: Any, environ: Any, start_response: Any) -> Any:
             return middleware_of(self)(environ, start_response)

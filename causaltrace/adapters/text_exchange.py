@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from causaltrace.headers.stamps import HLC, VECTOR, Header
+from causaltrace.headers.fields import Fields
+from causaltrace.headers.stamps import Header
 from causaltrace.tracing import log, tracer
 from causaltrace.tracing.client import Call, ClientHop
 
-_HLC, _VECTOR = HLC.decode(), VECTOR.decode()
-STAMP_NAMES = _HLC, _VECTOR
 # Headers that neither carry a context nor sign one. Most requests have no others.
 _PLAIN = frozenset(
     {"Accept", "Accept-Encoding", "Connection", "Content-Length", "Content-Type", "Host"}
@@ -41,14 +40,8 @@ class TextExchange(ClientHop):
         self._address = address
         return self._added + self.send()
 
-    def read(self, status: int, headers: Any) -> bool:
-        """Take in a response, and return whether it has a stamp that was meant for us."""
-        stamp = []
-        if (name := headers.get(_HLC)) is not None:
-            stamp = [(HLC, _raw(name)), (VECTOR, _raw(headers.get(_VECTOR, "")))]
-        return not self.answered(status, stamp, self.address_is_inside, self._address) and bool(
-            stamp
-        )
+    def read(self, status: int, stamp: Fields) -> None:
+        self.received(status, stamp, self.address_is_inside, self._address)
 
     def failed(self, error: BaseException) -> None:
         with log.guard():

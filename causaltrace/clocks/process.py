@@ -107,7 +107,7 @@ class ProcessClock(Locked):
     def _screened(self, entries: Sequence[bytes], sent: Hlc, wall: int) -> Sequence[bytes]:
         """The last entry is the send's own, which as a rule is the latest."""
         limit_ns = wall + self._max_offset_ns
-        if sent[0] <= limit_ns and max(map(_hlc_of_entry, entries)) == entries[-1][_HLC]:
+        if sent[0] <= limit_ns and max(entries, key=_hlc_of_entry) is entries[-1]:
             return entries
         limit = entry_digits(self._process, (min(max(limit_ns, 0), 2**63), LOGICAL_MASK))[_HLC]
         return [doubted(entry) if entry[_HLC] > limit else entry for entry in entries]

@@ -1,7 +1,6 @@
 """The client's half of an HTTP hop: request sent, response received."""
 
 import functools
-import hashlib
 import os
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +22,8 @@ from causaltrace.tracing.traits import Description, Traits
 Call = tuple[bytes, bytes, bytes, int | None, bytes]  # method, scheme, host, port, target
 
 _CLIENT, _SAMPLED = SpanKind.CLIENT, TraceFlags.SAMPLED
-_DIGEST_KEY = os.urandom(16)  # it never leaves the process, so no path can be guessed from one
+# It never leaves the process, so no guess at a path can be checked against its digest.
+_DIGEST_KEY = os.urandom(16).hex()
 _METHOD_KEYS = frozenset({"http.method", "http.request.method"})
 _CONTEXT_NAMES = STAMP_NAMES | {b"traceparent", b"tracestate"}
 
@@ -42,8 +42,7 @@ def _recorded_url(call: Call, settings: Settings) -> str:
         path = conventions.without_parameters(path)
     elif path != "/":
         # The digest lets the collector tell a retry from a call to another path.
-        digest = hashlib.blake2s(path.encode(), digest_size=4, key=_DIGEST_KEY)
-        path = f"/REDACTED-{digest.hexdigest()}"
+        path = f"/REDACTED-{hash(_DIGEST_KEY + path) & 0xFFFFFFFF:08x}"
     if query:
         query = conventions.redacted(query, settings.kept_query_keys, with_keys=False)
     return _origin(call) + path + mark + query
@@ -74,9 +73,8 @@ def _traits(
 
 
 def _is_of_an_http_call(span: Any) -> bool:
-    return bool(span.is_recording()) and not _METHOD_KEYS.isdisjoint(
-        getattr(span, "attributes", ())
-    )
+    attributes = getattr(span, "attributes", ())
+    return bool(span.is_recording()) and not _METHOD_KEYS.isdisjoint(attributes)
 
 
 def _is_anothers(traceparent: bytes, span: Any) -> bool:
@@ -126,7 +124,7 @@ class ClientHop(LightSpan):
         self._error_type: str | None = None
         self._cancelled = False
         listed = settings.propagate_to
-        self._stamps = listed is None or listed.match(call[2].decode()) is not None
+        self.is_stamped = listed is None or listed.match(call[2].decode()) is not None
         # A retry or redirect finds the instrumentation's span claimed by the first attempt.
         if is_beneath and not hasattr(span, "_causaltrace_claimed"):
             span._causaltrace_claimed = self.recording = True
@@ -143,19 +141,21 @@ class ClientHop(LightSpan):
             replaced = _CONTEXT_NAMES
             if len(added) != 1 or added[0][0] != b"traceparent":
                 replaced = (_CONTEXT_NAMES if added else STAMP_NAMES).union(dict(added))
+        if not headers:
+            return added
         present, kept = take(headers, replaced)
         if not present:
             return kept + added
         fixed, added = _beside(present, added, current)
         fixed |= signed(by_name(headers), call[4], present)
         if fixed & STAMP_NAMES:
-            fixed, self._stamps = fixed | STAMP_NAMES, False
+            fixed, self.is_stamped = fixed | STAMP_NAMES, False
         return take(headers, replaced - fixed)[1] + take(added, fixed)[1]
 
     def send(self) -> list[Header]:
         """The stamp's headers. Call this just before the request's first byte leaves."""
         self._send = send = self.tracer.clock.tick()
-        return stamps.write(send[0], send[3], self.tracer.settings.keys) if self._stamps else []
+        return stamps.write(send[0], send[3], self.tracer.settings.keys) if self.is_stamped else []
 
     def answered(
         self,
@@ -165,12 +165,18 @@ class ClientHop(LightSpan):
         peer: Any,
     ) -> list[Header]:
         """The response's headers, less the stamp that we asked for."""
+        stamp, headers = take(headers, STAMP_NAMES) if self.is_stamped else ({}, headers)
+        self.received(status, stamp, is_inside, peer)
+        return headers
+
+    def received(
+        self, status: int, stamp: Fields, is_inside: Callable[[Any, Fields], bool], peer: Any
+    ) -> None:
+        """As `answered`, for an adapter that has found the stamp itself."""
         self._status = status
-        stamp, headers = take(headers, STAMP_NAMES) if self._stamps else ({}, headers)
         self._receive = receive = self.tracer.receive(stamp, is_inside, peer)
         if self.recording:
             self._finish(receive[0][1])
-        return headers
 
     def host_is_inside(self) -> bool:
         """For when we cannot see who answered, as through a proxy: judge by the URL."""

@@ -14,7 +14,7 @@ from causaltrace.tracing.resource import OwnResource
 from causaltrace.tracing.run import Run
 from causaltrace.tracing.traits import Traits, decoded
 
-_SAMPLED, _RANDOM = TraceFlags.SAMPLED, TraceFlags.RANDOM_TRACE_ID
+_SAMPLED, _RANDOM = TraceFlags.SAMPLED, 0x02  # older releases have no name for the second
 _KEPT_SCOPES = 256
 _KNOWN_FLAGS = _SAMPLED | _RANDOM
 

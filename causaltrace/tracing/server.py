@@ -146,7 +146,9 @@ class ServerHop(LightSpan):
             self._adopt()
 
     def raised(self, error: BaseException) -> None:
-        """Note an exception that the app did not handle."""
+        """Note an exception that the app did not handle, unless the response was over by then."""
+        if not self.wants_finish:
+            return
         self._error_type = type(error).__qualname__
         if self._is_own and self._raised != id(error):
             self._raised = id(error)
@@ -154,12 +156,12 @@ class ServerHop(LightSpan):
 
     def answer(self, status: int) -> Event:
         """The send of the response. An adopted span gets it now, before its owner ends it."""
+        self._status = status
+        if status < 500:
+            self._error_type = None
+        elif self._error_type is None:
+            self._error_type = str(int(status))
         if self._send is None:
-            self._status = status
-            if status < 500:
-                self._error_type = None
-            elif self._error_type is None:
-                self._error_type = str(int(status))
             self._send = self._tracer.clock.tick()
             if not self._is_own:
                 self._annotate()

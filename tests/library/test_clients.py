@@ -117,6 +117,7 @@ class _Peer(socketserver.StreamRequestHandler):
             status = {"/moved": 307, "/missing": 404}.get(target, 200)
             fields = stamp | {"location": "/", "content-length": 0}
             head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+            head += f"Causal-HLC: {stamp['causal-hlc']}\r\n" * (target == "/twice")
             self.wfile.write(f"HTTP/1.1 {status} X\r\n{head}\r\n".encode())
 
 
@@ -316,6 +317,12 @@ def test_a_responses_stamp_is_read_in_any_case_but_not_if_repeated(sink, copies,
     (span,) = exported(sink)
     assert span.attributes.get("causal.ignored") == ignored
     assert cause(span) == (None if ignored else stamp["causal-hlc"])
+
+
+def test_a_stamp_that_an_answer_repeats_is_no_message(kind, peer, sink):
+    kind.open().get(peer.url + "/twice")
+    (span,) = exported(sink)
+    assert (cause(span), span.attributes["causal.ignored"]) == (None, "malformed")
 
 
 def test_a_call_in_an_unsampled_request_carries_its_trace_and_both_stamps(peer, sink):

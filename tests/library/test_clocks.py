@@ -12,7 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from causaltrace import HybridClock, LamportClock, Order, Stamp, Timestamp, VectorClock
-from causaltrace.clocks.encoding import CAPACITY, entry_digits, join_vector, name_format
+from causaltrace.clocks.encoding import (
+    CAPACITY,
+    entry_digits,
+    join_vector,
+    name_format,
+    split_vector,
+)
 from causaltrace.clocks.process import ProcessClock, stamp_of
 
 SECOND = 10**9
@@ -138,7 +144,7 @@ def test_comparison_is_never_wrong_and_is_sure_while_incarnations_and_clocks_fit
 def test_a_full_vector_says_unknown_rather_than_guess(processes, troubles):
     stamps, ancestors = history(1, processes, 500, troubles)
     assert unknown_pairs(stamps, ancestors) > 0
-    assert max(len(stamp.entries()) for stamp in stamps) == CAPACITY + 1
+    assert max(len(split_vector(stamp.vector.encode())[0]) for stamp in stamps) == CAPACITY
 
 
 def test_a_stamp_too_far_ahead_proves_nothing_and_its_time_is_not_adopted():

@@ -390,6 +390,15 @@ def test_a_response_with_trailers_ends_after_them(sink):
     assert call(instrument(app))[1] is None
 
 
+def test_a_background_task_that_fails_does_not_fail_its_request(sink):
+    async def app(scope, receive, send):
+        await echo(scope, receive, send)
+        raise KeyError
+
+    assert type(call(instrument(app))[1]) is KeyError
+    assert not exported(sink)[0].failed
+
+
 def test_a_response_that_is_never_finished_is_an_error(sink):
     async def app(scope, receive, send):
         pass
