@@ -48,7 +48,7 @@ class Prober(Locked):
         self._physical = physical
         self._describe = describe
         self._report = report
-        self._is_running = False
+        self._is_running = self._is_stopped = False
         self._was_answered = False
         self.is_refused = False  # by a receiver that never answered as a collector does
         self._retry_s = 0.0
@@ -77,7 +77,7 @@ class Prober(Locked):
 
     def start(self, after_s: float = 0) -> None:
         with self._lock:
-            if self._is_running:
+            if self._is_running or self._is_stopped:
                 return
             self._is_running = True
             thread = threading.Thread(
@@ -89,7 +89,7 @@ class Prober(Locked):
                 log.fault(error)
 
     def stop(self) -> None:
-        self._is_running = False
+        self._is_stopped = True
         self._wake.ring()
 
     def restart(self) -> None:
@@ -124,7 +124,7 @@ class Prober(Locked):
         jitter = random.Random()
         while True:
             self._wake.wait(pause_s)
-            if not self._is_running:
+            if self._is_stopped:
                 return connection.close()
             if (pause_s := self._quiet_until - time.monotonic()) <= 0:
                 # Processes that started together must not stay in step.

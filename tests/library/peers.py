@@ -99,6 +99,8 @@ async def call_async(app, path="/", headers=(), client=("127.0.0.1", 1), **scope
 
     async def send(message):
         messages.append(message)
+        if message["type"] == "http.response.body" and not message.get("more_body"):
+            requests.put_nowait({"type": "http.disconnect"})  # as a server does
 
     try:
         await app(scope, requests.get, send)

@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 import tracemalloc
+from unittest import mock
 
 import httpx
 import pytest
@@ -282,6 +283,6 @@ def test_a_stamp_that_had_to_be_made_without_the_clock_is_later_and_claims_no_or
 ):
     causaltrace.set_physical_clock(lambda: time.time_ns() + YEAR)
     stored = causaltrace.now()
-    causaltrace.set_physical_clock(lambda: 1 / 0)
-    made = causaltrace.observe(stored)
+    with mock.patch.object(ProcessClock, "tick", side_effect=RuntimeError):
+        made = causaltrace.observe(stored)
     assert (made.hlc > stored.hlc, stored.compare(made)) == (True, causaltrace.Order.UNKNOWN)
