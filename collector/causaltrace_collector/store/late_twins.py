@@ -30,12 +30,13 @@ def corrections(
     traces = TraceIds.of(recorded.select(["trace_hi", "trace_lo"]).filter(moved))
     before, now = of_traces(before, traces), of_traces(now, traces)
     undone, redone, counted = evidence_of(before), evidence_of(now), edges_of(before)
-    gone = tables.without(counted, edges_of(now))
+    ids = [name for name in redone.withdrawn.column_names if name != "arrived_ns"]
+    gone = tables.without(counted, edges_of(now)).select(ids)
     gone = gone.append_column("arrived_ns", pa.repeat(pc.max(now["arrived_ns"]), len(gone)))
     correction = replace(
         Evidence.empty(),
         witnesses=tables.without(redone.witnesses, counted),
-        withdrawn=gone.select(redone.withdrawn.column_names),
+        withdrawn=gone,
         violations=tables.without(redone.violations, counted),
         links=_difference(redone.links, undone.links, "edges", "calls", "violations"),
         counts=_difference(redone.counts, undone.counts, "count"),
