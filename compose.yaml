@@ -57,6 +57,9 @@ services:
   mailer:
     <<: *shop
     command: python -m causaltrace_demo.service mailer --bind 0.0.0.0 --port 8000 --peers http://{name}:8000
+  reports:
+    <<: *shop
+    command: python -m causaltrace_demo.service reports --bind 0.0.0.0 --port 8000 --peers http://{name}:8000
   traffic:
     <<: *shop
     command: python -m causaltrace_demo.traffic --peers http://{name}:8000
