@@ -19,7 +19,7 @@ from tests.collector.served import collector
 
 HEAD = b"POST /v1/probes HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n"
 # Processes, hosts, and the seconds for which they settle and are then measured.
-FLEETS = ((0, 0, 30), (10, 10, 30), (10_000, 1_000, 120), (10_000, 10_000, 120))
+FLEETS = ((0, 0, 30), (10, 10, 30), (10_000, 10_000, 210))
 
 
 async def process(port, number, host, starts_within_s, log):

@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 STATE_NAME = "alerts"
 MAX_OWED = 10_000
 TICK_SECONDS = 1.0
+# The rules go through every host, so for a larger fleet than this the ticks are further apart.
+HOSTS_PER_SECOND, LONGEST_TICK_SECONDS = 2_000, 5.0
 LONGEST_RETRY_SECONDS = 15.0
 # Firing alerts' figures change with every report, and are saved only this often.
 SAVE_EVERY_NS = 15 * SECOND_NS
@@ -63,6 +65,7 @@ class Alerter:
         self._state: State | None = None
         self._watching_since_ns = 0
         self._saved_ns = 0
+        self._tick_s = TICK_SECONDS
         # Deliveries are struck off in memory and saved together, not one state for each.
         self._unsaved = False
         self._stopping = threading.Event()
@@ -131,6 +134,8 @@ class Alerter:
             state.evaluated_ns = now_ns
             conditions = Conditions(report, self.settings, now_ns)
             changes = rules.advance(state.ledger, conditions, writes, self._watching_since_ns)
+            pause_s = len(report["hosts"]) / HOSTS_PER_SECOND if report else 0
+            self._tick_s = min(max(pause_s, TICK_SECONDS), LONGEST_TICK_SECONDS)
             for alert in changes:
                 log.warning("%s is %s: %r", alert["name"], alert["state"], alert["summary"])
             for outbox in state.outboxes.values():
@@ -214,7 +219,7 @@ class Alerter:
                 log.warning("Cannot evaluate the alerts: %s", error)
             except Exception:
                 log.exception("Cannot evaluate the alerts")
-            self._stopping.wait(TICK_SECONDS)
+            self._stopping.wait(self._tick_s)
 
     def _keep_delivering(self, receiver: Receiver) -> None:
         pause = TICK_SECONDS / 4

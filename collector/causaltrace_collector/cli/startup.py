@@ -129,7 +129,7 @@ def _background(collector: Collector, args: argparse.Namespace) -> Iterator[None
         # So that the first reader after a long while does not wait for all of that time's spans.
         Chore("update the findings", collector.findings, pause_s=20),
         # A dead cycle can hold whole tables, which Python's count of objects does not weigh.
-        Chore("collect garbage", gc.collect, pause_s=3, share=0.01),
+        Chore("collect garbage", gc.collect, pause_s=3, share=0.005),
         Chore("return memory", collector.budget.tidy),
     ]
     if args.ntp:
