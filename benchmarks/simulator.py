@@ -1,10 +1,12 @@
-"""Seeded fleets whose true clocks are known, seen through stock spans.
+"""Seeded fleets whose true clocks are known, seen through stock or stamped spans.
 
 Links have lopsided delays with a heavy tail. Some are queues, polled or not; on some the client
-stops at the response headers. Calls time out. Some tracers record whole milliseconds. Spans are
-lost and duplicated, and a few have a nonsense start. Clocks drift, and step both ways.
+stops at the response headers; on some an untraced relay answers, and delivers the call later. Calls
+time out. Some tracers record whole milliseconds. Spans are lost and duplicated, and a few have a
+nonsense start. Clocks drift, step both ways, and slew, some of them several times.
 """
 
+import itertools
 import random
 from dataclasses import dataclass, field
 
@@ -25,10 +27,17 @@ class Clock:
     # Of (true time, size).
     steps: list[tuple[float, float]] = field(default_factory=list)
     resolution_ns: int = 1
+    # Of (true start, true end, size).
+    slews: list[tuple[float, float, float]] = field(default_factory=list)
+    # Whether the host runs the middleware.
+    stamps: bool = False
+
+    def stepped(self, at: float) -> float:
+        return sum(size for when, size in self.steps if when <= at)
 
     def offset(self, at: float) -> float:
-        stepped = sum(size for when, size in self.steps if when <= at)
-        return self.offset_ns + self.ppm * 1e-6 * at + stepped
+        slewed = sum(size * min(max((at - a) / (b - a), 0), 1) for a, b, size in self.slews)
+        return self.offset_ns + self.ppm * 1e-6 * at + self.stepped(at) + slewed
 
     def read(self, at: float) -> int:
         reading = EPOCH + round(at + self.offset(at))
@@ -44,6 +53,11 @@ class Link:
     lag_ns: float = 0
     polled: bool = False
     streams: bool = False
+    # A relay answers this share of the calls with this status (0 for none), and delivers each of
+    # them after one to two times the delay.
+    late_share: float = 0
+    late_status: int = 202
+    late_ns: float = 0
 
 
 @dataclass
@@ -63,16 +77,15 @@ def host_name(number: int) -> str:
 def span_table(rows: list[dict[str, object]]) -> pa.Table:
     """The core columns, with whatever the rows leave out absent."""
     absent = {pa.string(): "", pa.bool_(): False, pa.list_(pa.uint64()): []}
-    return pa.table(
-        {
-            column.name: [
-                row.get(column.name, None if "write" in column.name else absent.get(column.type, 0))
-                for row in rows
-            ]
-            for column in CORE
-        },
-        CORE,
-    )
+    given = set().union(*rows)
+
+    def values(column: pa.Field) -> pa.Array:
+        blank = None if "write" in column.name else absent.get(column.type, 0)
+        if column.name not in given:
+            return pa.repeat(pa.scalar(blank, column.type), len(rows))
+        return pa.array([row.get(column.name, blank) for row in rows], column.type)
+
+    return pa.table([values(column) for column in CORE], schema=CORE)
 
 
 class Simulation:
@@ -84,6 +97,11 @@ class Simulation:
         # By span id: its true start and end, and whether its recorded start is nonsense.
         self.truth: dict[int, tuple[float, float]] = {}
         self.lying: set[int] = set()
+        # The client spans that a relay answered.
+        self.relayed: set[int] = set()
+        # Of (true time, client, server), for the calls that their server answered.
+        self.calls: list[tuple[float, int, int]] = []
+        self._events = itertools.count(1)
 
     def run(self, traces: int, seconds: float) -> pa.Table:
         callers = [host for host, links in enumerate(self.links) if links]
@@ -98,6 +116,20 @@ class Simulation:
         rng = self.rng
         tail = rng.expovariate(1 / (20 * MS)) if rng.random() < 0.03 else 0
         return least_ns + rng.expovariate(1 / (0.3 * MS)) + tail
+
+    def _event(self, side: str, host: int, at: float, cause: dict | None = None) -> dict:
+        """The columns of a stamped send or receive. As on Linux, only steps move the anchor."""
+        clock = self.clocks[host]
+        if not clock.stamps:
+            return {}
+        named = {f"cause_{part}": cause[f"send_{part}"] for part in ("process", "hlc") if cause}
+        return named | {
+            f"{side}_process": host + 1,
+            f"{side}_hlc": next(self._events),
+            f"{side}_wall_ns": clock.read(at),
+            f"{side}_anchor_ns": EPOCH - 3_600 * SECOND + round(clock.stepped(at)),
+            "instance": str(host),
+        }
 
     def _record(
         self, host: int, ids: tuple[int, int], kind: Kind, start: float, end: float, **more: object
@@ -127,38 +159,61 @@ class Simulation:
         self.rows += [row | more] * copies
 
     def _serve(
-        self, host: int, parent: int, kind: Kind, start: float, at: float, depth: int
-    ) -> float:
-        """Work that has its input at `at`, in a span from `start`. Returns when it ends."""
+        self,
+        host: int,
+        parent: int,
+        kind: Kind,
+        start: float,
+        at: float,
+        depth: int,
+        stamp: dict | None = None,
+    ) -> tuple[float, dict]:
+        """Work that has its input at `at`, in a span from `start`.
+
+        Returns when it ends, and the stamp on its reply, which a sender with no stamp does not get.
+        """
         rng = self.rng
-        span = rng.getrandbits(64)
+        span, received = rng.getrandbits(64), self._event("recv", host, at, stamp)
         polling, at = start < at, at + rng.uniform(0.05, 0.5) * MS
         for link in rng.sample(self.links[host], min(len(self.links[host]), depth, 2)):
             at = self._call(host, span, link, at, depth - 1) + rng.uniform(0.02, 0.2) * MS
         at += rng.expovariate(1 / (2 * MS))
-        self._record(host, (span, parent), kind, start, at, polling=polling)
-        return at
+        sent = self._event("send", host, at)
+        self._record(host, (span, parent), kind, start, at, polling=polling, **received | sent)
+        return at, sent if stamp else {}
 
     def _call(self, host: int, parent: int, link: Link, at: float, depth: int) -> float:
         rng = self.rng
         span, arrives = rng.getrandbits(64), at + self._delay(link.out_ns)
+        ids, sent = (span, parent), self._event("send", host, at)
+
+        def serve(kind: Kind, start: float, at: float) -> tuple[float, dict]:
+            return self._serve(link.callee, span, kind, start, at, depth, sent)
+
+        def answered(end: float, status: int, reply: dict | None = None) -> float:
+            more = sent | self._event("recv", host, end, reply) | {"response_status": status}
+            self._record(host, ids, Kind.CLIENT, at, end, answered=True, **more)
+            return end
+
         if link.lag_ns:
             arrives += rng.expovariate(1 / link.lag_ns)
-            start = arrives - link.polled * rng.uniform(0, SECOND)
-            self._serve(link.callee, span, Kind.CONSUMER, start, arrives, depth)
-            self._record(host, (span, parent), Kind.PRODUCER, at, at + 0.1 * MS)
+            serve(Kind.CONSUMER, arrives - link.polled * rng.uniform(0, SECOND), arrives)
+            self._record(host, ids, Kind.PRODUCER, at, at + 0.1 * MS, **sent)
             return at + 0.1 * MS
+        if link.late_share and rng.random() < link.late_share:
+            self.relayed.add(span)
+            arrives += link.late_ns * rng.uniform(1, 2)
+            serve(Kind.SERVER, arrives, arrives)
+            return answered(at + bool(link.late_status) * rng.uniform(1, 10) * MS, link.late_status)
         if rng.random() < self.faults.timeout:
             arrives += rng.uniform(0, 40 * MS)
-            self._serve(link.callee, span, Kind.SERVER, arrives, arrives, depth)
-            self._record(host, (span, parent), Kind.CLIENT, at, at + 20 * MS, error=True)
+            serve(Kind.SERVER, arrives, arrives)
+            self._record(host, ids, Kind.CLIENT, at, at + 20 * MS, error=True, **sent)
             return at + 20 * MS
-        ends = self._serve(link.callee, span, Kind.SERVER, arrives, arrives, depth)
-        answered = (rng.uniform(arrives, ends) if link.streams else ends) + self._delay(
-            link.back_ns
-        )
-        self._record(host, (span, parent), Kind.CLIENT, at, answered, answered=True)
-        return answered
+        ends, reply = serve(Kind.SERVER, arrives, arrives)
+        self.calls.append((at, host, link.callee))
+        replied = rng.uniform(arrives, ends) if link.streams and not reply else ends
+        return answered(replied + self._delay(link.back_ns), 200, reply)
 
 
 def random_links(rng: random.Random, hosts: int, queues: float = 0.12) -> list[list[Link]]:
@@ -193,15 +248,46 @@ def random_clocks(
     return clocks
 
 
-def random_fleet(seed: int, most_hosts: int = 1_000) -> tuple[Simulation, pa.Table]:
-    """Most fleets are small, as most real ones are."""
+def _move_again(rng: random.Random, clock: Clock, seconds: float) -> None:
+    """Replace the clock's steps by one to four moves, away and home in turn: steps or slews."""
+    clock.steps.clear()
+    times = sorted(rng.uniform(0.05, 1) * seconds * SECOND for _ in range(rng.randint(1, 4)))
+    for start, latest in zip(times, [*times[1:], np.inf], strict=True):
+        away = clock.offset(start) - clock.ppm * 1e-6 * start
+        fresh = rng.choice((-1, 1)) * 10 ** rng.uniform(7.5, 10.5)
+        size = -away if abs(away) > 2 * MS else fresh
+        if rate := rng.choice((0, 0, 500e-6, 0.01, 1 / 12)):
+            end = min(start + abs(size) / rate, latest)
+            clock.slews.append((start, end, np.sign(size) * rate * (end - start)))
+        else:
+            clock.steps.append((start, size))
+
+
+def random_fleet(
+    seed: int, most_hosts: int = 1_000, *, still: bool = False
+) -> tuple[Simulation, pa.Table]:
+    """Most fleets are small, as most real ones are. One small fleet in five runs for hours.
+
+    With `still`, the fleet and its traffic are the same, but its clocks only drift.
+    """
     rng = random.Random(seed)
     hosts = round(2 * (most_hosts / 2) ** (rng.random() ** 2))
-    seconds = rng.choice((10, 60, 60, 300))
-    clocks = random_clocks(rng, hosts, seconds)
-    simulation = Simulation(rng, clocks, random_links(rng, hosts), Faults())
+    seconds = rng.choice((10, 60, 60, 300) * 2 + (3_600, 14_400))
+    if seconds > 300 and hosts > 50:
+        seconds = 60
+    clocks, links = random_clocks(rng, hosts, seconds), random_links(rng, hosts)
+    stamped, relayed = rng.choice((0, 0, 0.5, 1)), rng.choice((0, 0.05))
+    for clock in clocks:
+        # A right clock does not drift one way for hours.
+        clock.ppm *= 1 if seconds <= 300 else 150 / seconds
+        clock.stamps = rng.random() < stamped
+        if (clock.steps or abs(clock.offset_ns) > 2 * MS) and rng.random() < 0.5:
+            _move_again(rng, clock, seconds)
+        if still:
+            clock.steps, clock.slews = [], []
+    for link in itertools.chain(*links):
+        if rng.random() < relayed:
+            link.late_share, link.late_status = rng.choice((0.2, 1)), rng.choice((202, 200, 0))
+            link.late_ns = 10 ** rng.uniform(7, 9.5)
+    simulation = Simulation(rng, clocks, links, Faults())
     return simulation, simulation.run(rng.choice((200, 600)) + 6 * hosts, seconds)
-
-
-def true_offsets(simulation: Simulation, at: float) -> np.ndarray:
-    return np.array([clock.offset(at) for clock in simulation.clocks])

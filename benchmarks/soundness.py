@@ -1,76 +1,190 @@
-"""Do the intervals hold? Solves seeded random fleets and compares each host with the truth.
+"""Is anyone accused wrongly? Reports on seeded random fleets, compared with their true clocks.
 
-The truth is the host's offset from the median clock of its group, at the time of the evidence: at
-some moment between the first and the last witness that its interval rests on. A host is healthy
-if that offset is within the threshold throughout.
+The judge reads only the report. Alerts look every second, so each fleet is judged three times: just
+after one of its clocks moves, at a random moment, and at the end. Odd seeds are judged as a
+collector sees them, with exports up to five seconds late and evidence thinned; even seeds as files.
 
-    python -m benchmarks.soundness [--quick] [--fleets N] [--first SEED]
+A host's truth is its offset from the median clock of its group, and each claim is checked at the
+moment that it names. A host is "wrong" if its truth is beyond the threshold at the end, and has
+two-way traffic if it made or answered at least two calls since it became so, in a fleet of more
+than two hosts.
+
+    python -m benchmarks.soundness [--quick] [--fleets N] [--first SEED] [--jobs N]
 """
 
 import argparse
-from collections import Counter
+import multiprocessing
+import random
+from collections import Counter, defaultdict
 
 import numpy as np
+import pyarrow as pa
 
-from benchmarks.simulator import Simulation, random_fleet, true_offsets
-from causaltrace_collector.analysis.offsets import Fleet, Policy, solve
-from causaltrace_collector.analysis.report.verdicts import bounds_of, status_of
+from benchmarks.simulator import EPOCH, MS, SECOND, Simulation, random_fleet
+from causaltrace_collector.analysis.offsets import Policy, solve
+from causaltrace_collector.analysis.report import report
 from causaltrace_collector.store.local import distinct, evidence_of
 
+THRESHOLD_NS = Policy().threshold_ns
+# Each is a fault of the report, and is listed as well as counted.
+FAULTS = ("accused", "accused in history", "false steps", "false splits", "misses not traced")
+# Right clocks differ by less, so the truth itself is no sharper.
+MISSED = "missed by over 1 ms"
 
-def _truths(simulation: Simulation, fleet: Fleet, host: int) -> np.ndarray:
-    snapshot, w = fleet.final[host], fleet.screened.witnesses
-    own = (snapshot.cause == host) | (snapshot.effect == host)
-    closing = np.flatnonzero(w.at == snapshot.at)
-    rows = np.concatenate([snapshot.selection.best[own], snapshot.selection.latest[own], closing])
-    witnesses = fleet.evidence.witnesses.take(w.row[rows])
-    ids = witnesses["span_id"].to_pylist() + witnesses["cause_span_id"].to_pylist()
-    times = [at for span_id in ids for at in simulation.truth[span_id]]
-    numbers = np.array([int(name[5:]) for name in fleet.roster.names[:-1]])
-    members = numbers[snapshot.group[:-1] == snapshot.group[host]]
-    offsets = [true_offsets(simulation, at) for at in np.linspace(min(times), max(times), 9)]
-    return np.array([offset[numbers[host]] - np.median(offset[members]) for offset in offsets])
+
+class Truth:
+    """The true offsets of a report's hosts from the medians of their groups."""
+
+    def __init__(self, simulation: Simulation, hosts: list[dict]) -> None:
+        self.clocks = {host["host"]: simulation.clocks[int(host["host"][5:])] for host in hosts}
+        self._steady, self._moving = defaultdict(list), defaultdict(list)
+        for host in hosts:
+            clock = self.clocks[host["host"]]
+            if clock.steps or clock.slews:
+                self._moving[host["group"]].append(clock)
+            else:
+                self._steady[host["group"]].append((clock.offset_ns, clock.ppm * 1e-6))
+        self._lines = {group: np.array(lines).T for group, lines in self._steady.items()}
+
+    def median(self, group: int, at: float) -> float:
+        offsets, rates = self._lines.get(group, np.zeros((2, 0)))
+        moving = [clock.offset(at) for clock in self._moving[group]]
+        return float(np.median(np.append(offsets + rates * at, moving)))
+
+    def at(self, host: dict, at: float) -> float:
+        return self.clocks[host["host"]].offset(at) - self.median(host["group"], at)
+
+    def around(self, host: dict, claim: dict, moment: str) -> tuple[float, float]:
+        """The least and the most at a moment of fleet time.
+
+        A moment is a reading less the offset, so it is known only as well as the interval is
+        narrow, and to the length of one request.
+        """
+        at = int(moment) - EPOCH
+        at -= self.median(host["group"], at - self.median(host["group"], at))
+        bounded = None not in (claim["low_ns"], claim["high_ns"])
+        doubt = 100 * MS + (claim["high_ns"] - claim["low_ns"] if bounded else 0)
+        offsets = [self.at(host, at + d) for d in (-doubt, 0, doubt)]
+        return float(min(offsets)), float(max(offsets))
+
+
+def _proven_ns(claim: dict) -> int:
+    return max(claim["low_ns"] or 0, -(claim["high_ns"] or 0))
+
+
+def _faults(truth: Truth, host: dict) -> list[str]:
+    found, clock = [], truth.clocks[host["host"]]
+    if host["as_of_ns"] and host["group"] is not None:
+        least, most = truth.around(host, host, host["as_of_ns"])
+        low = -np.inf if host["low_ns"] is None else host["low_ns"]
+        high = np.inf if host["high_ns"] is None else host["high_ns"]
+        found += [MISSED] * (max(low - most, least - high) > MS)
+        found += ["accused"] * (host["status"] == "skewed" and max(most, -least) <= THRESHOLD_NS)
+        if (worst := host["worst"]) and _proven_ns(worst) > THRESHOLD_NS:
+            least, most = truth.around(host, worst, worst["at_ns"])
+            found += ["accused in history"] * (max(most, -least) <= THRESHOLD_NS)
+    found += ["accused"] * host["disagreeing"]
+    for step in host["steps"]:
+        # Thin traffic cannot tell a step from a quick slew, and the report then says so.
+        if not (clock.steps or (clock.slews and not step.get("sudden", True))):
+            wrong = clock.slews or abs(clock.offset_ns) > THRESHOLD_NS
+            found.append("false steps on wrong clocks" if wrong else "false steps")
+    return found
+
+
+def _wrong_clocks(simulation: Simulation, truth: Truth, hosts: list[dict], end: float) -> Counter:
+    counts, calls = Counter(), defaultdict(list)
+    for at, *ends in simulation.calls:
+        for number in ends:
+            calls[number].append(at)
+    for host in hosts:
+        counts["hosts"] += 1
+        counts[host["status"]] += 1
+        clock = truth.clocks[host["host"]]
+        if abs(clock.offset(end)) > THRESHOLD_NS and abs(truth.at(host, end)) > THRESHOLD_NS:
+            last = sorted(calls[int(host["host"][5:])])[-2:]
+            two_way = len(last) == 2 and all(abs(truth.at(host, t)) > THRESHOLD_NS for t in last)
+            kinds = {"wrong": True, "wrong, with two-way traffic": two_way and len(hosts) > 2}
+            far = abs(truth.at(host, end)) > 2 * THRESHOLD_NS
+            kinds["wrong by twice the threshold, with two-way traffic"] = (
+                far and kinds["wrong, with two-way traffic"]
+            )
+            for kind in filter(kinds.get, kinds):
+                counts.update([kind, f"{kind}: {host['status']}"])
+    return counts
+
+
+def reports(seed: int, simulation: Simulation, spans: pa.Table):
+    """Each cut-off in true time, with the report on the spans exported by then."""
+    rng = random.Random(seed)
+    ends = np.array([simulation.truth[span][1] for span in spans["span_id"].to_pylist()])
+    delays = {host: rng.choice((1, 5)) * SECOND for host in sorted(set(spans["host"].to_pylist()))}
+    period = np.array([delays[host] for host in spans["host"].to_pylist()])
+    arrived = (np.ceil(ends / period) * period if seed % 2 else ends).astype(np.int64)
+    if seed % 2:
+        at = spans.schema.get_field_index("arrived_ns")
+        spans = spans.set_column(at, "arrived_ns", [EPOCH + arrived])
+    moves = [move[0] for clock in simulation.clocks for move in clock.steps + clock.slews]
+    soon = rng.choice(moves) + rng.uniform(0, 0.1) * ends.max() if moves else ends.max() / 10
+    for cut in (soon, rng.uniform(0, ends.max()), arrived.max()):
+        evidence = evidence_of(spans.filter(arrived <= cut))
+        evidence = evidence.thinned(EPOCH + round(cut)) if seed % 2 else evidence
+        yield min(cut, ends.max()), report(solve(evidence, Policy()))
+
+
+def _judged(seed: int, simulation: Simulation, spans: pa.Table) -> tuple[Counter[str], list[str]]:
+    counts, lines = Counter[str](), []
+    for cut, found in reports(seed, simulation, distinct(spans)):
+        truth, hosts = Truth(simulation, found["hosts"]), found["hosts"]
+        faults = [(fault, host["text"]) for host in hosts for fault in _faults(truth, host)]
+        for split in found["splits"]:
+            clocks = [truth.clocks[name] for name in split["ahead"] + split["behind"]]
+            offsets = [[clock.offset(at) for clock in clocks] for at in np.linspace(0, cut, 50)]
+            still = not any(clock.steps or clock.slews for clock in clocks)
+            if still and np.ptp(offsets, axis=1).max() <= THRESHOLD_NS:
+                faults.append(("false splits", split["text"]))
+        counts.update(fault for fault, _ in faults)
+        counts["intervals"] += sum(host["as_of_ns"] is not None for host in hosts)
+        where = f"seed {seed} at {cut / SECOND:.1f} s"
+        lines += [f"{where}, {fault}: {text}" for fault, text in faults if fault in FAULTS]
+    counts.update(_wrong_clocks(simulation, truth, hosts, cut))
+    return counts, lines
 
 
 def judge(seed: int, most_hosts: int = 1_000) -> tuple[Counter[str], list[str]]:
-    """Counts for one fleet, and a line for each host that it gets wrong."""
-    simulation, spans = random_fleet(seed, most_hosts)
-    fleet = solve(evidence_of(distinct(spans)), Policy())
-    counts, wrong = Counter[str](), []
-    for host, name in enumerate(fleet.roster.names[:-1]):
-        (low, high), status = bounds_of(fleet, host), status_of(fleet, host)
-        counts["hosts"] += 1
-        counts[status] += 1
-        if low is None and high is None:
-            continue
-        truths = _truths(simulation, fleet, host)
-        inside = (truths >= (-np.inf if low is None else low - 1)) & (
-            truths <= (np.inf if high is None else high + 1)
-        )
-        healthy = np.abs(truths).max() <= fleet.policy.threshold_ns
-        counts["intervals"] += 1
-        counts["missed"] += not inside.any()
-        counts["accused"] += healthy and status == "skewed"
-        counts["truly skewed"] += np.abs(truths).min() > fleet.policy.threshold_ns
-        if not inside.any() or (healthy and status == "skewed"):
-            wrong.append(f"seed {seed}, {name}: {status} [{low}, {high}], truth {truths[-1]:.0f}")
-    return counts, wrong
+    """Counts for one fleet, and a line for each fault.
+
+    A fleet with an interval that misses is run again with the model's assumptions made true: first
+    without the spans that lie or that a relay answered, and then with clocks that only drift too.
+    """
+    counts, lines = _judged(seed, *random_fleet(seed, most_hosts))
+    missed = counts[MISSED]
+    for still, cause in ((False, "false edges"), (True, "unseen moves")):
+        if missed:
+            simulation, spans = random_fleet(seed, most_hosts, still=still)
+            false = np.array([*simulation.lying, *simulation.relayed], np.uint64)
+            spans = spans.filter(~np.isin(spans["span_id"], false))
+            left = min(_judged(seed, simulation, spans)[0][MISSED], missed)
+            counts[f"misses from {cause}"], missed = missed - left, left
+    counts["misses not traced"] = missed
+    return counts, lines + [f"seed {seed}, misses not traced: {missed}"] * bool(missed)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    parser.add_argument("--fleets", type=int, default=1_000)
+    parser.add_argument("--fleets", type=int, default=3_000)
     parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=1)
     args = parser.parse_args()
-    fleets, total = 30 if args.quick else args.fleets, Counter[str]()
-    for seed in range(args.first, args.first + fleets):
-        counts, wrong = judge(seed)
-        total.update(counts)
-        for line in wrong:
-            print(line, flush=True)
-    print("| Fleets |", " | ".join(total), "|")
-    print(f"| {fleets:,} |", " | ".join(f"{count:,}" for count in total.values()), "|")
+    fleets, total = 30 if args.quick else args.fleets, Counter(dict.fromkeys(FAULTS, 0))
+    with multiprocessing.get_context("spawn").Pool(args.jobs) as pool:
+        for counts, lines in pool.imap(judge, range(args.first, args.first + fleets)):
+            total.update(counts)
+            for line in lines:
+                print(line, flush=True)
+    for name, count in [("fleets", fleets), *sorted(total.items())]:
+        print(f"| {name} | {count:,} |")
 
 
 if __name__ == "__main__":
