@@ -21,7 +21,7 @@ tests:
         alertname: HostClockSkewed
         exp_alerts:
           - exp_labels: {host: db-1, severity: warning}
-            exp_annotations: {summary: The clock of db-1 is at least 199ms from fleet time.}
+            exp_annotations: {summary: The clock of db-1 is at least 199ms off.}
 
   - name: a host at the threshold does not flap, and ends once it is mended
     interval: 1m
@@ -33,7 +33,7 @@ tests:
         alertname: HostClockSkewed
         exp_alerts:
           - exp_labels: {host: db-1, severity: warning}
-            exp_annotations: {summary: The clock of db-1 is at least 51ms from fleet time.}
+            exp_annotations: {summary: The clock of db-1 is at least 51ms off.}
       - {eval_time: 7m, alertname: HostClockSkewed}
 
   - name: steps, splits and lost writes follow the collector
@@ -47,13 +47,13 @@ tests:
         alertname: HostClockStepped
         exp_alerts:
           - exp_labels: {host: db-1, severity: warning}
-            exp_annotations: {summary: The clock of db-1 jumped away from fleet time.}
+            exp_annotations: {summary: The clock of db-1 jumped away from the right time.}
       - {eval_time: 1m, alertname: HostClockStepped}
       - eval_time: 0s
         alertname: HostClocksSplit
         exp_alerts:
           - exp_labels: {host: a and b, severity: warning}
-            exp_annotations: {summary: "The clocks of a and b form two sides, and neither has a majority."}
+            exp_annotations: {summary: "The clocks of a and b form two sides, and neither can be named."}
       - eval_time: 0s
         alertname: CausaltraceWritesLost
         exp_alerts:

@@ -16,21 +16,28 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The clock of {{ $labels.host }} is at least {{ $value | humanizeDuration }} from fleet time.
+          summary: The clock of {{ $labels.host }} is at least {{ $value | humanizeDuration }} off.
 
       - alert: HostClockStepped
         expr: max by (host) (causaltrace_alert_firing{alert="ClockStepped"})
         labels:
           severity: warning
         annotations:
-          summary: The clock of {{ $labels.host }} jumped away from fleet time.
+          summary: The clock of {{ $labels.host }} jumped away from the right time.
 
       - alert: HostClocksSplit
         expr: max by (host) (causaltrace_alert_firing{alert="ClocksSplit"})
         labels:
           severity: warning
         annotations:
-          summary: The clocks of {{ $labels.host }} form two sides, and neither has a majority.
+          summary: The clocks of {{ $labels.host }} form two sides, and neither can be named.
+
+      - alert: HostDisagrees
+        expr: max by (host) (causaltrace_alert_firing{alert="HostDisagrees"})
+        labels:
+          severity: warning
+        annotations:
+          summary: The spans of {{ $labels.host }} contradict each other, so its clock is not judged.
 
       - alert: CausaltraceWritesLost
         expr: max(causaltrace_alert_firing{alert="WritesLost"})

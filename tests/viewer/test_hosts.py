@@ -22,7 +22,7 @@ def test_the_page_follows_a_collector_from_empty_to_skewed_to_gone(page, empty):
     expect(headline(page)).to_have_text("Every service shares one clock")
 
     empty.send(calls("web-1", "db-1", 300 * MS))
-    expect(headline(page)).to_have_text("Clocks disagree, and neither side has a majority")
+    expect(headline(page)).to_have_text("Clocks disagree, and neither side can be named")
 
     ignoring = calls("web-1", "cache-1")
     ignoring[1].attributes = {"causal.ignored": "unsigned", "causal.dropped": 7}

@@ -21,12 +21,18 @@ def skewed(host: Host, seen_ns: int) -> Claim:
     return _claim(
         "ClockSkewed",
         host["text"],
-        "The offset is from fleet time, not from UTC. Check this host's time service.",
+        f"The offset is from {host['standard']}{', not from UTC' * (host['standard'] != 'UTC')}. "
+        "Check this host's time service.",
         host["since_ns"] or seen_ns,
         [host],
         (host["low_ns"], host["high_ns"]),
         host["proof"],
     )
+
+
+def disagreeing(host: Host, seen_ns: int) -> Claim:
+    description = "Its clock cannot be judged until this is mended, so a skew would go unseen."
+    return _claim("HostDisagrees", host["text"], description, seen_ns, [host], proof=host["proof"])
 
 
 def stepped(host: Host, step: Step) -> Claim:
@@ -52,7 +58,7 @@ def split(sides: Split, hosts: Sequence[Host], seen_ns: int) -> Claim:
         "ClocksSplit",
         sides["text"],
         f"Ahead: {listed(sides['ahead'])}. Behind: {listed(sides['behind'])}. "
-        "Compare a host of each side with UTC, or name a trusted one with --reference.",
+        "Compare a host of each side with UTC. --ntp does that for every probed host.",
         seen_ns,
         hosts,
         (sides["low_ns"], sides["high_ns"]),
@@ -64,8 +70,8 @@ def blind(seen_ns: int, spans_arrive: bool) -> Claim:
     return _claim(
         "ClockEvidenceLost",
         "No evidence about any clock is arriving, so a skew would go unseen.",
-        "Spans still arrive, but none joins two hosts. Check that calls carry their trace "
-        "context, and that both ends export."
+        "Spans still arrive, but none joins two hosts, and no probe comes. Check that calls carry "
+        "their trace context, and that both ends export."
         if spans_arrive
         else "No spans arrive. Check the exporters, their token and the path to the collector.",
         seen_ns,
@@ -89,8 +95,9 @@ def lost_writes(writes: Sequence[WriteFinding]) -> Claim:
     return claim
 
 
-def recovered(hosts: Sequence[str], within_ns: int) -> str:
-    return f"Proven within {duration(within_ns)} of fleet time again: {listed(hosts)}."
+def recovered(hosts: Sequence[Host], within_ns: int) -> str:
+    names = listed([host["host"] for host in hosts])
+    return f"Proven within {duration(within_ns)} of {hosts[0]['standard']} again: {names}."
 
 
 def _claim(

@@ -49,7 +49,10 @@ class Conditions:
     def __init__(self, report: ClockReport | None, settings: AlertSettings, now_ns: int) -> None:
         self.settings = settings
         self.now_ns = now_ns
-        self.hosts = {host["host"]: host for host in report["hosts"]} if report else {}
+        # A collector that hears only itself hears nothing.
+        self.senders = report["hosts"] if report else []
+        collectors = report["collectors"] if report else []
+        self.hosts = {host["host"]: host for host in [*self.senders, *collectors]}
         self._splits = report["splits"] if report else []
         self._threshold_ns = report["threshold_ns"] if report else 0
 
@@ -65,17 +68,30 @@ class Conditions:
     def splits(self) -> Iterator[Sighting]:
         for split in self._splits:
             ahead, behind = self._named(split["ahead"]), self._named(split["behind"])
-            seen_ns = min(evidence_seen_ns([*filter(pages, side)]) for side in (ahead, behind))
-            if self.fresh(seen_ns):
+            seen_ns = int(split["seen_ns"] or 0)
+            if self.fresh(seen_ns) and any(map(pages, ahead)) and any(map(pages, behind)):
                 claim = claims.split(split, ahead + behind, seen_ns)
                 yield Sighting(claim, seen_ns, self.settings.after_ns)
 
+    def disagreements(self) -> Iterator[Sighting]:
+        for host in filter(pages, self.hosts.values()):
+            if host["disagreeing"] and self.fresh(seen_ns := evidence_seen_ns([host])):
+                yield Sighting(claims.disagreeing(host, seen_ns), seen_ns, self.settings.after_ns)
+
     def steps(self) -> Iterator[tuple[Step, Sighting]]:
         """Recent steps that took a clock away from its fleet."""
-        for host in filter(pages, self.hosts.values()):
+        # A collector's step harms no span, and its skew is alert enough.
+        for host in (h for h in self.senders if pages(h) and (h["spans"] or not h["collector"])):
             for step in self._outward_steps(host):
                 if self.fresh(step["seen_ns"]) and self._is_to_blame(host, step):
                     yield step, Sighting(claims.stepped(host, step), int(step["seen_ns"] or 0))
+
+    def still_off(self, claim: Claim) -> bool:
+        """Whether fresh evidence shows that a clock has stayed where it stepped to."""
+        if claim["name"] != "ClockStepped":
+            return False
+        sightings = (*self.skews(), *self.splits())
+        return any(claim["hosts"][0] in sighting.claim["hosts"] for sighting in sightings)
 
     def lost_writes(self, writes: Sequence[WriteFinding]) -> Iterator[Sighting]:
         lost = [w for w in writes if w["kind"] != "conflict" and self.fresh(w["seen_ns"])]
@@ -86,13 +102,13 @@ class Conditions:
     def recovery(self, claim: Claim) -> Recovery | None:
         hosts = self._named(claim["hosts"])
         match claim["name"]:
-            case "ClockSkewed" if hosts:
+            case "ClockSkewed" | "HostDisagrees" if hosts:
                 return self._back_in_line(hosts)
             case "ClockStepped" if hosts:
                 return self._step_mended(hosts[0])
             case "ClocksSplit":
                 return self._split_mended(hosts, len(hosts) == len(claim["hosts"]))
-            case "ClockEvidenceLost" if self.fresh(evidence_seen_ns([*self.hosts.values()])):
+            case "ClockEvidenceLost" if self.fresh(evidence_seen_ns(self.senders)):
                 return Recovery("Evidence about clocks is arriving again.")
         return None
 
@@ -116,7 +132,7 @@ class Conditions:
         worst_ns = max(abs(bound or 0) for h in hosts for bound in (h["low_ns"], h["high_ns"]))
         clear = worst_ns <= self._threshold_ns * CLEAR_SHARE
         return Recovery(
-            claims.recovered([host["host"] for host in hosts], worst_ns),
+            claims.recovered(hosts, worst_ns),
             self.settings.after_ns if clear else self.settings.silence_ns,
         )
 
@@ -162,8 +178,8 @@ class Conditions:
             # It came late, in a backlog or a recording, and was mended long before.
             return False
         if step["seen_by"] == "peers":
-            # Peers see only that a difference changed. Either end could have moved.
-            return host["status"] == "skewed"
+            # Peers see only that a difference changed. Either end could have moved, or slewed.
+            return host["status"] == "skewed" and step.get("sudden", True)
         if step["towards_fleet"] is None and host["group"] is not None:
             waited = self.now_ns - int(step["seen_ns"] or 0) >= PEERS_EXPORT_NS
             return waited and not self._ok_since(host, step)

@@ -57,6 +57,7 @@ def advance(
         for found in (
             conditions.skews(),
             conditions.splits(),
+            conditions.disagreements(),
             _new_steps(ledger, conditions),
             conditions.lost_writes(writes),
             _blindness(ledger, conditions, watching_since_ns),
@@ -125,6 +126,9 @@ def _ending(
     watch.recovering_since_ns = None
     if conditions.fresh(max(watch.proven_ns, watching_since_ns)):
         return None
+    if conditions.still_off(watch.claim):
+        watch.proven_ns = conditions.now_ns
+        return None
     return "unproven", conditions.lapse(watch.claim)
 
 
@@ -154,7 +158,7 @@ def _same_step(a: Step, b: Step) -> bool:
 def _blindness(
     ledger: Ledger, conditions: Conditions, watching_since_ns: int
 ) -> Iterator[Sighting]:
-    hosts = [*conditions.hosts.values()]
+    hosts = conditions.senders
     seen_ns = ledger.evidence_seen_ns = max(ledger.evidence_seen_ns, evidence_seen_ns(hosts))
     # A collector that never had evidence has lost none.
     if seen_ns and not conditions.fresh(max(seen_ns, watching_since_ns)):

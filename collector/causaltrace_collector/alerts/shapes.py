@@ -6,7 +6,9 @@ from typing_extensions import TypedDict
 
 from causaltrace_collector.analysis.shapes import Moment, Proof
 
-AlertName = Literal["ClockSkewed", "ClockStepped", "ClocksSplit", "ClockEvidenceLost", "WritesLost"]
+AlertName = Literal[
+    "ClockSkewed", "ClockStepped", "ClocksSplit", "HostDisagrees", "ClockEvidenceLost", "WritesLost"
+]
 # An alert is "resolved" on proof of recovery, and "unproven" when its evidence merely stopped.
 AlertState = Literal["firing", "resolved", "unproven"]
 
@@ -21,7 +23,7 @@ class Claim(TypedDict):
     description: str
     services: list[str]
     pods: list[str]
-    # The offset from fleet time; for a split, one side minus the other. Null is unbounded.
+    # The offset from the host's standard; for a split, one side minus the other. Null is unbounded.
     low_ns: int | None
     high_ns: int | None
     since_ns: Moment

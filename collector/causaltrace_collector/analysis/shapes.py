@@ -4,7 +4,7 @@ A moment is a decimal string of nanoseconds since the epoch, which no JavaScript
 Offsets and durations are integers. A positive offset is ahead of fleet time; null is unbounded.
 """
 
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -25,9 +25,12 @@ class Violation(TypedDict):
 
 
 class Proof(TypedDict):
-    """One edge that bounds a host. `gap_ns` is the effect's recorded time minus its cause's."""
+    """One edge that bounds a host, or that vouches for its peer.
 
-    # Empty for an export to the collector, which is in no trace.
+    `gap_ns` is the effect's recorded time minus its cause's.
+    """
+
+    # Empty for a probe, which is in no trace.
     trace_id: str
     span_id: str
     cause_span_id: str
@@ -47,10 +50,40 @@ class Step(TypedDict):
     by_ns: int
     least_ns: int
     seen_by: Literal["monotonic", "peers"]
+    # False if the two moments are so far apart that a quick slew would look the same. The steps
+    # that stored alerts remember may lack it.
+    sudden: NotRequired[bool]
     # Null where no peer's clock says which way fleet time lies.
     towards_fleet: bool | None
     # On the collector's clock: when the first evidence of it came. Null for files.
     seen_ns: Moment | None
+
+
+class Slew(TypedDict):
+    """The clock ran fast or slow between the two moments, by more than drift explains."""
+
+    from_ns: Moment
+    until_ns: Moment
+    ppm: float
+
+
+class Spell(TypedDict):
+    """The clock was proven beyond the threshold from one moment until the other."""
+
+    from_ns: Moment
+    until_ns: Moment
+    # When it was first proven back, if it has been.
+    mended_ns: Moment | None
+    # The interval at its worst.
+    low_ns: int | None
+    high_ns: int | None
+
+
+class KernelClaim(TypedDict):
+    """What a host's kernel says of its own clock. It proves nothing."""
+
+    synchronised: bool
+    error_ns: int
 
 
 class Difference(TypedDict):
@@ -80,24 +113,35 @@ class Host(TypedDict):
     source: str
     # Hosts that talk, directly or not, share a group and its fleet time. Null with no evidence.
     group: int | None
-    # Several clocks answer to this name.
+    # It contradicts itself: several clocks answer to this name, or its tracer misdates spans.
     disagreeing: bool
+    # Whether a collector runs on it.
+    collector: bool
+    # What the interval is measured from: "fleet time", "UTC" or the reference's name.
+    standard: str
+    # What the interval rests on: direct measurement, traffic with peers, or spans' arrival.
+    basis: Literal["probes", "hops", "arrivals"] | None
+    kernel: KernelClaim | None
     # One sentence: the verdict, or the evidence that is missing.
     text: str
-    # In fleet time: the evidence behind the interval, and when the host was first proven skewed.
+    # In fleet time: the proof's first hop, the moment of the interval, and when the skew began.
     evidence_from_ns: Moment | None
     as_of_ns: Moment | None
     since_ns: Moment | None
-    # On the collector's clock: when its latest span and its latest evidence came. Null for files.
+    # On the collector's clock: when it was last heard from, and when the interval's evidence came.
+    # Null for files.
     seen_ns: Moment | None
     evidence_seen_ns: Moment | None
     # The reading that proves it furthest off, if any proves it off at all.
     worst: Reading | None
     drift_ppm: float | None
     steps: list[Step]
+    slews: list[Slew]
+    spells: list[Spell]
     proof: list[Proof]
     spans: int
-    # Cross-host edges that touch it, those of them that are violations, and their traces.
+    # Cross-host edges that touch it, those of them that are violations, and, if its own clock is
+    # what is off, their traces.
     edges: int
     violations: int
     distorted_traces: int
@@ -121,7 +165,7 @@ class Link(TypedDict):
 
 
 class Split(TypedDict):
-    """Two sides of a group differ by more than the threshold, and neither has a majority."""
+    """Two sides of a group differ by more than the threshold, and neither can be named."""
 
     group: int
     ahead: list[str]
@@ -130,6 +174,8 @@ class Split(TypedDict):
     high_ns: int | None
     proof: list[Proof]
     text: str
+    # On the collector's clock: when its evidence came. Null for files.
+    seen_ns: Moment | None
 
 
 class Notice(TypedDict):
@@ -149,8 +195,12 @@ class ClockReport(TypedDict):
     orphans: int
     threshold_ns: int
     reference: str | None
-    # Worst first.
+    # What offsets are measured from, where a host does not say otherwise.
+    standard: str
+    # Worst first. A machine that runs only a collector is among them only while it is at fault.
     hosts: list[Host]
+    # The machines that collectors run on.
+    collectors: list[Host]
     # The largest first; may be fewer than `violation_count`.
     violations: list[Violation]
     links: list[Link]

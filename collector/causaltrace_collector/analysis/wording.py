@@ -1,5 +1,6 @@
 """Durations, intervals and violations in words."""
 
+import bisect
 import math
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -15,10 +16,11 @@ _UNITS = (
     ("µs", 1e3, 1),
     ("ns", 1, 0),
 )
+_FLOORS = [-size * least for _, size, least in _UNITS]
 
 
 def _unit(ns: float) -> tuple[str, float]:
-    return next((name, size) for name, size, least in _UNITS if abs(ns) >= size * least)
+    return _UNITS[bisect.bisect_left(_FLOORS, -abs(ns))][:2]
 
 
 def _places(value: float) -> int:
@@ -94,3 +96,19 @@ def edge(kind: ViolationKind, cause_host: str, host: str, gap_ns: int, *, stampe
     # Without stamps, all that is known of a reply is that the server's start came before it.
     cause = "got the request" if kind == "response" and not stamped else "sent it"
     return f"{host} received a {what} {when} {cause_host} {cause}"
+
+
+def probe(host: str, gap_ns: int, *, outward: bool) -> str:
+    """Of one half of a probe: the way to the collector, or the way back."""
+    bound = offset(-gap_ns, None) if outward else offset(None, gap_ns)
+    return f"a probe put {host} " + against(bound, "the collector's steady clock")
+
+
+def arrival(host: str, gap_ns: int) -> str:
+    return f"a span from {host} reached the collector {duration(-gap_ns)} before it ended"
+
+
+def against(offset: str, standard: str) -> str:
+    """Such as "2.00 to 2.01 s ahead of UTC"."""
+    joint = " of" if offset.endswith("ahead") else "" if offset.endswith("behind") else " from"
+    return f"{offset}{joint} {standard}"

@@ -4,7 +4,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from causaltrace_collector.alerts.conditions import evidence_seen_ns
 from causaltrace_collector.alerts.shapes import Alerts
 from causaltrace_collector.alerts.verdict import Verdict, verdict
 from causaltrace_collector.api.state import Collector
@@ -24,6 +23,6 @@ def router(collector: Collector) -> APIRouter:
         if max_age_ns is None:
             max_age_ns = collector.alerter.settings.silence_ns
         since_ns = collector.store.now_ns() - max_age_ns
-        return verdict(collector.report(), lambda host: evidence_seen_ns([host]) >= since_ns)
+        return verdict(collector.report(), since_ns)
 
     return routes

@@ -1,5 +1,6 @@
-"""Prometheus metrics. Only `host` labels hold users' text, for at most MAX_HOSTS hosts."""
+"""Prometheus metrics. Labels hold users' text for at most MAX_HOSTS hosts."""
 
+import contextlib
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,7 +16,7 @@ from causaltrace_collector.alerts.settings import SECOND_NS
 from causaltrace_collector.alerts.shapes import Alerts
 from causaltrace_collector.analysis.shapes import ClockReport, Host, Status
 from causaltrace_collector.api.state import Collector
-from causaltrace_collector.store.protocol import Health
+from causaltrace_collector.store.protocol import Health, Unavailable
 
 MAX_HOSTS = 1_000
 MAX_LABEL_LENGTH = 253
@@ -45,14 +46,16 @@ class _Readings(MetricSource):
 
     def collect(self) -> Iterator[Metric]:
         collector, alerter = self._collector, self._collector.alerter
-        report, now_ns = collector.report(), collector.store.now_ns()
-        yield from clock_metrics(report, Conditions(report, alerter.settings, now_ns))
-        yield from alert_metrics(alerter.alerts())
-        yield _gauge(
-            "alert_evaluation_age_seconds",
-            "Time since the alert rules last ran.",
-            _age(alerter.evaluated_ns(), now_ns),
-        )
+        # A store that is away must not hide the metric that says so.
+        with contextlib.suppress(Unavailable):
+            report, now_ns = collector.report(), collector.store.now_ns()
+            yield from clock_metrics(report, Conditions(report, alerter.settings, now_ns))
+            yield from alert_metrics(alerter.alerts())
+            yield _gauge(
+                "alert_evaluation_age_seconds",
+                "Time since the alert rules last ran.",
+                _age(alerter.evaluated_ns(), now_ns),
+            )
         yield from store_metrics(collector.store.health())
 
 
@@ -76,9 +79,15 @@ def clock_metrics(report: ClockReport, conditions: Conditions) -> Iterator[Metri
         ["host", "status", "source"],
         {(host["host"], status(host), host["source"]): 1 for host in shown},
     )
+    yield _gauges(
+        "host_basis",
+        "1 for the evidence that the host's interval rests on, and what it is measured from.",
+        ["host", "basis", "standard"],
+        {(h["host"], h["basis"], h["standard"]): 1 for h in measured if h["basis"]},
+    )
     yield _per_host(
         "offset_seconds",
-        "Estimated offset from fleet time; positive is ahead.",
+        "Estimated offset from fleet time, UTC or the reference; positive is ahead.",
         {host["host"]: _seconds(host["offset_ns"], math.nan) for host in measured},
     )
     yield _per_host(
@@ -104,7 +113,7 @@ def clock_metrics(report: ClockReport, conditions: Conditions) -> Iterator[Metri
     counts = Counter(map(status, hosts))
     yield _gauges(
         "hosts",
-        "Hosts that are sending spans, including those with no series of their own.",
+        "Hosts that are sending spans or probes, including those with no series of their own.",
         ["status"],
         {(name,): counts[name] for name in get_args(Status)},
     )

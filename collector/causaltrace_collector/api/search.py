@@ -1,5 +1,6 @@
 """Finding traces."""
 
+import functools
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -53,6 +54,7 @@ def search(
         until_ns=None if until_ns is None else int(until_ns),
         error=error,
         violations=violations,
+        counted=functools.partial(source.fleet().violated, host=host if violations else None),
         trace_id=None if trace_id is None else int(trace_id, 16),
         offset=offset,
         limit=limit,

@@ -1,4 +1,4 @@
-"""Exit 1 if a clock is proven skewed, 2 if there is no fresh evidence, else 0. For cron and CI."""
+"""Exit 1 if a clock is proven skewed, 2 if no host can be judged, else 0. For cron and CI."""
 
 import argparse
 from typing import TYPE_CHECKING
@@ -32,7 +32,8 @@ def run(args: argparse.Namespace) -> int:
     verdict = _of_files(args) if args.files else _of_collector(args)
     if verdict["verdict"] == "blind":
         where = "the files hold no" if args.files else "the collector has no fresh"
-        raise Refusal(f"{where} call between two hosts, so nothing is known about their clocks")
+        command = "analyze" if args.files else "hosts"
+        raise Refusal(f"{where} evidence that judges a host; `causaltrace {command}` says why")
     for fault in verdict["faults"]:
         print("SKEWED:", printable(fault))
     if not verdict["faults"]:
@@ -55,4 +56,4 @@ def _of_files(args: argparse.Namespace) -> "Verdict":
     from causaltrace_collector.cli.analyze import load, solved
 
     store, _ = load(args.files, args, core_only=True)
-    return verdict(report(solved(store, args)), lambda host: True)
+    return verdict(report(solved(store, args)))

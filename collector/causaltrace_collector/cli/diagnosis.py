@@ -6,7 +6,15 @@ from rich.table import Table
 from rich.text import Text
 
 from causaltrace_collector.analysis import wording
-from causaltrace_collector.analysis.shapes import ClockReport, Host, Proof, Step, proven_ns
+from causaltrace_collector.analysis.shapes import (
+    ClockReport,
+    Host,
+    Proof,
+    Slew,
+    Spell,
+    Step,
+    proven_ns,
+)
 from causaltrace_collector.analysis.wording import counted
 from causaltrace_collector.cli.terminal import printable, say, terminal
 
@@ -14,11 +22,13 @@ _STYLES = {"skewed": "bold red", "ok": "green", "unknown": "yellow"}
 _DIAGNOSED = 10
 # More than any disciplined clock shows.
 _FREE_RUNNING_PPM = 20
+# More than a crystal drifts by itself.
+_SLEWING_PPM = 250
 
 
 def _table(hosts: list[Host]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for heading in ("host", "status", "offset", "proven", "violations", "services"):
+    for heading in ("host", "status", "offset", "proven", "rests on", "violations", "services"):
         numeric = heading in ("offset", "violations")
         table.add_column(heading, justify="right" if numeric else "left", overflow="fold")
     for host in hosts:
@@ -29,6 +39,7 @@ def _table(hosts: list[Host]) -> Table:
             "clocks disagree"
             if host["disagreeing"]
             else wording.offset(host["low_ns"], host["high_ns"]),
+            host["basis"] or "",
             f"{host['violations']:,} of {host['edges']:,}",
             Text(printable(wording.listed(host["services"], 2))),
         )
@@ -39,13 +50,29 @@ def _step(step: Step) -> str:
     after, before = wording.moment(step["after_ns"]), wording.moment(step["before_ns"])
     when = f"at {before}" if after == before else f"between {after} and {before}"
     way = "forward" if step["by_ns"] > 0 else "back"
-    mended = ", towards fleet time" if step["towards_fleet"] else ""
-    return f"It stepped {way} by about {wording.duration(abs(step['by_ns']))} {when}{mended}."
+    mended = ", towards its fleet" if step["towards_fleet"] else ""
+    moved = "stepped" if step.get("sudden", True) else "stepped, or quickly slewed,"
+    return f"It {moved} {way} by about {wording.duration(abs(step['by_ns']))} {when}{mended}."
+
+
+def _slew(slew: Slew) -> str:
+    way = "forward" if slew["ppm"] > 0 else "back"
+    start, end = wording.moment(slew["from_ns"]), wording.moment(slew["until_ns"])
+    return f"It slewed {way} at about {abs(slew['ppm']):,.0f} ppm from {start} until {end}."
+
+
+def _spell(spell: Spell) -> str:
+    start, end = wording.moment(spell["from_ns"]), wording.moment(spell["until_ns"])
+    offset = wording.offset(spell["low_ns"], spell["high_ns"])
+    mended = f" It was back by {wording.moment(spell['mended_ns'])}." if spell["mended_ns"] else ""
+    return f"It was wrong from {start} until {end}, at worst {offset}.{mended}"
 
 
 def _advice(host: Host) -> str:
     if host["steps"]:
         return "Look for what set the clock: the time daemon's log, a VM resume, a manual `date`."
+    if host["slews"] or abs(host["drift_ppm"] or 0) > _SLEWING_PPM:
+        return "A time daemon is slewing this clock: `chronyc tracking` says towards what."
     if abs(host["drift_ppm"] or 0) > _FREE_RUNNING_PPM:
         return "Nothing disciplines this clock: check that a time daemon runs (`timedatectl`)."
     return (
@@ -56,20 +83,22 @@ def _advice(host: Host) -> str:
 
 def _prove(console: Console, proofs: list[Proof]) -> None:
     for proof in proofs:
-        where = f"trace {proof['trace_id']}" if proof["trace_id"] else "an export"
+        where = f"trace {proof['trace_id']}" if proof["trace_id"] else "in no trace"
         say(console, f"Proof: {proof['text']} ({where}).", indent=2)
 
 
 def _diagnose(console: Console, host: Host, traces: int, advised: set[str]) -> None:
     say(console, host["text"], "bold red" if host["status"] == "skewed" else "bold")
     lines = [_step(step) for step in host["steps"][-3:]]
-    if host["since_ns"] and not lines:
-        lines.append(f"It has done so at least since {wording.moment(host['since_ns'])}.")
-    if (worst := host["worst"]) and proven_ns(worst) > 2 * proven_ns(host):
+    lines += map(_slew, host["slews"][-3:])
+    if host["since_ns"]:
+        lines.append(f"It has been wrong at least since {wording.moment(host['since_ns'])}.")
+    lines += map(_spell, host["spells"][-4 : -1 if host["since_ns"] else None])
+    if (worst := host["worst"]) and proven_ns(worst) > 2 * proven_ns(host) and not lines:
         offset = wording.offset(worst["low_ns"], worst["high_ns"])
         lines.append(f"At {wording.moment(worst['at_ns'])} it ran {offset}.")
     if abs(drift := host["drift_ppm"] or 0) > _FREE_RUNNING_PPM:
-        lines.append(f"It {'gains' if drift > 0 else 'loses'} about {abs(drift):.0f} ppm.")
+        lines.append(f"It {'gains' if drift > 0 else 'loses'} about {abs(drift):,.0f} ppm.")
     if host["distorted_traces"]:
         services = wording.listed(host["services"])
         lines.append(
@@ -95,7 +124,8 @@ def _headline(report: ClockReport) -> str:
     threshold = wording.duration(report["threshold_ns"])
     return (
         f"{counted(report['spans'], 'span')} in {counted(report['traces'], 'trace')}, with "
-        f"{counted(report['violation_count'], 'violation')}. Against a threshold of {threshold}: "
+        f"{counted(report['violation_count'], 'violation')}. Against a threshold of {threshold} "
+        f"from {report['standard']}: "
         f"{counted(statuses.count('skewed'), 'host')} skewed, {statuses.count('ok')} ok, "
         f"{statuses.count('unknown')} unknown."
     )

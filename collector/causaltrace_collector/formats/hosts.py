@@ -34,6 +34,11 @@ _DEVICE_VALUES = {
     "process.runtime.name": {"browser"},
     "os.name": {"android", "ios", "ipados", "tvos", "watchos", "visionos"},
 }
+# Each is the first of its keys that is there.
+_SCOPES = (
+    ("k8s.cluster.name", "k8s.cluster.uid"),
+    ("deployment.environment.name", "deployment.environment"),
+)
 _PLACEHOLDERS = {"", "localhost", "localhost.localdomain", "ip6-localhost", "unknown", "(none)"}
 
 # What Zipkin exporters copy from a resource into each span's tags.
@@ -41,6 +46,7 @@ RESOURCE_KEYS = frozenset(
     [
         *_DEVICE_KEYS,
         *_DEVICE_VALUES,
+        *(key for keys in _SCOPES for key in keys),
         "host.id",
         "host.name",
         "k8s.namespace.name",
@@ -156,7 +162,13 @@ def _host(
     if chosen:
         return HostSource.OVERRIDE, chosen, chosen
     named = (found for found in _names(texts, service, clock) if _is_name(found[1]))
-    return next(named, (HostSource.SERVICE, service, service))
+    source, host, name = next(named, (HostSource.SERVICE, service, service))
+    # Names repeat from one cluster or environment to the next. A boot id or a machine id does not.
+    found = (next(filter(None, map(texts.get, keys)), "") for keys in _SCOPES)
+    scope = "/".join(filter(None, found)).replace("[", "(")[: LONGEST_NAME // 2]
+    if scope and source not in (HostSource.BOOT_ID, HostSource.HOST_ID):
+        host = f"{host[: LONGEST_NAME - len(scope) - 3]} [{scope}]"
+    return source, host, name
 
 
 def origin(texts: Mapping[str, str], host_attribute: str | None) -> Origin:

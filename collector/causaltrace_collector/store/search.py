@@ -17,7 +17,7 @@ from causaltrace_collector.store.protocol import MAX_PAGE, Counted, Page, Query,
 from causaltrace_collector.table import CORE
 
 # What a trace's row and its violations are worked out from.
-SUMMARISED = pa.schema(CORE.field(name) for name in (*rules.READ, "name", "error"))
+SUMMARISED = pa.schema(CORE.field(name) for name in (*rules.READ, "name", "host_name", "error"))
 
 _SUMMARY = """
 SELECT trace_hi, trace_lo, count(*) AS spans, count(*) FILTER (error) AS errors,

@@ -28,6 +28,11 @@ def host(name, low_ms=-1, high_ms=1, *, seen=None, **fields):
         "high_ns": high,
         "source": "node",
         "group": 0,
+        "disagreeing": False,
+        "collector": False,
+        "standard": "fleet time",
+        "basis": "hops",
+        "spans": 10,
         "text": f"{name} is {low_ms} to {high_ms} ms off.",
         "since_ns": None,
         "steps": [],
@@ -68,7 +73,8 @@ def report(now_ns, hosts, splits=()):
     moments = dict.fromkeys(["seen_ns", "evidence_seen_ns", "as_of_ns"], str(now_ns))
     return {
         "hosts": [moments | one for one in hosts],
-        "splits": list(splits),
+        "collectors": [],
+        "splits": [{"seen_ns": str(now_ns)} | one for one in splits],
         "threshold_ns": THRESHOLD,
         "notices": [],
         "spans": 0,

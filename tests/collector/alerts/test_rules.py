@@ -107,7 +107,7 @@ def test_a_step_fires_at_once_and_once_however_its_estimate_is_refined():
     watcher = Watcher()
     assert watcher.run(1, WEB, host("db", 199, 201, steps=[step(0, 200, width=5)])) == [STEPPED]
     refined = host("db", 199, 201, steps=[step(-1, 199)])
-    assert watcher.run(2000, WEB, refined) == [FIRES, ("ClockStepped", "db", "unproven")]
+    assert watcher.run(2000, WEB, refined) == [FIRES]
 
 
 def test_the_step_back_resolves_both_alerts_and_fires_none():
@@ -148,6 +148,33 @@ def test_a_lone_host_pages_for_each_step_away_and_resolves_on_each_step_back():
     for by_ms, state in [(200, "firing"), (-200, "resolved")] * 2:
         steps.append(step(watcher.second, by_ms, None))
         assert watcher.run(20, lone("db", steps)) == [("ClockStepped", "db", state)]
+
+
+def test_a_lone_hosts_step_does_not_end_while_probes_show_it_still_off():
+    watcher, apart = Watcher(), [split(["db"], ["collector"])]
+    hosts = host("db", 0, 201, steps=[step(0, 200)]), host("collector", -201, 0, collector=True)
+    assert watcher.run(2000, *hosts, splits=apart) == [
+        STEPPED,
+        ("ClocksSplit", "db and collector", "firing"),
+    ]
+    assert ("ClockStepped", "db", "unproven") in watcher.run(700, *hosts)
+
+
+def test_a_collector_that_steps_gets_one_alert():
+    stepped = host("db", 199, 201, steps=[step(0, 200, seen_by="peers")], collector=True, spans=0)
+    assert Watcher().run(100, WEB, CACHE, stepped) == [FIRES]
+
+
+def test_a_move_that_may_have_been_a_slew_pages_only_as_a_skew():
+    moved = host("db", 199, 201, steps=[step(0, 200, seen_by="peers") | {"sudden": False}])
+    assert Watcher().run(100, WEB, moved) == [FIRES]
+
+
+def test_a_host_that_stays_disagreeing_pages_until_it_is_proven_right():
+    watcher = Watcher()
+    twins = host("db", None, None, disagreeing=True)
+    assert watcher.run(100, WEB, twins) == [("HostDisagrees", "db", "firing")]
+    assert watcher.run(100, WEB, MENDED) == [("HostDisagrees", "db", "resolved")]
 
 
 def test_a_verdict_from_before_a_step_is_no_recovery_from_it():

@@ -2,15 +2,18 @@
 
 import random
 
+import numpy as np
+
 from causaltrace_collector.analysis.causality.edges import edges_of
 from causaltrace_collector.analysis.causality.graph import Graph
+from causaltrace_collector.analysis.evidence import Evidence
 from causaltrace_collector.analysis.offsets import Policy, solve
 from causaltrace_collector.analysis.offsets.correction import shifts
 from causaltrace_collector.analysis.report import host_detail, report
 from causaltrace_collector.analysis.report.trace import trace
 from causaltrace_collector.store.local import evidence_of
 from tests.collector.formats.decoding import decode_protobuf
-from tests.collector.served import MS, call, protobuf
+from tests.collector.served import CLIENT, MS, SERVER, Span, call, protobuf
 
 SECOND = 1_000 * MS
 # Odd, so that no coarse resolution is inferred.
@@ -18,9 +21,14 @@ T0 = 1_800_000_000 * SECOND + 1
 
 
 class Solved:
-    def __init__(self, spans, **policy):
+    def __init__(self, spans, probes=(), **policy):
         self.spans = decode_protobuf(protobuf(spans)).spans if isinstance(spans, list) else spans
-        self.fleet = solve(evidence_of(self.spans), Policy(**policy))
+        if probes:
+            at = self.spans.schema.get_field_index("arrived_ns")
+            arrived = np.full(len(self.spans), max(probe.seen_ns for probe in probes))
+            self.spans = self.spans.set_column(at, "arrived_ns", [arrived])
+        evidence = Evidence.merge([evidence_of(self.spans), Evidence.of_probes(probes)])
+        self.fleet = solve(evidence, Policy(**policy))
         self.report = report(self.fleet)
         self.hosts = {host["host"]: host for host in self.report["hosts"]}
         self.notices = {notice["code"]: notice for notice in self.report["notices"]}
@@ -64,3 +72,21 @@ def traffic(links, clocks=None, seconds=5, every_ms=50):
 
 def star(*leaves):
     return [("hub", leaf) for leaf in leaves]
+
+
+def relayed(client, server, delays_ms, status=200, client_ms=20, every_ms=1_000, seconds=40):
+    """Calls that an untraced relay answers, and delivers after a delay in that range."""
+    rng, spans = random.Random(1), []
+    for at in range(T0, T0 + seconds * SECOND, every_ms * MS):
+        answered = {"http.response.status_code": status} if status else {}
+        asked = Span(client, at, at + client_ms * MS, kind=CLIENT, attributes=answered)
+        start = at + 2 * round(rng.uniform(*delays_ms) * MS / 2)
+        spans += [
+            asked,
+            Span(server, start, start + 10 * MS, asked.trace, parent=asked.id, kind=SERVER),
+        ]
+    return spans
+
+
+def sides(solved):
+    return [(split["ahead"], split["behind"]) for split in solved.report["splits"]]

@@ -6,9 +6,11 @@ import pytest
 from benchmarks.simulator import Clock, Faults, Simulation, random_clocks, random_links
 from causaltrace_collector.analysis.causality.edges import bounds, edges_of, rows_of
 from causaltrace_collector.analysis.causality.rules import EdgeKind
+from causaltrace_collector.formats.files import read
 from causaltrace_collector.store.local import distinct
-from tests.collector.analysis.solved import SECOND, Solved, star, traffic
-from tests.collector.served import MS
+from tests.collector.analysis.solved import SECOND, T0, Solved, star, traffic
+from tests.collector.served import CLIENT, MS, Span
+from tests.programs import sample
 
 
 def simulated(seed, clocks=None, **faults):
@@ -60,3 +62,26 @@ def test_two_hosts_without_a_majority_meet_halfway():
     solved = Solved(traffic([("a", "b")], {"b": SECOND}))
     assert len(remaining(solved)) == 0
     assert np.abs(solved.shifts()) == pytest.approx(SECOND / 2, abs=MS)
+
+
+def test_a_span_stays_inside_the_parent_that_held_it_when_that_parent_is_moved():
+    # `front` is proven 3 ms ahead of most. `side` shares its clock, but only loose bounds say so.
+    spans = traffic([("front", "a"), ("a", "b"), ("a", "c")], {"front": 3 * MS}, 1)
+    parent = Span("front", T0 + SECOND, T0 + SECOND + 9 * MS, kind=CLIENT)
+    child = Span(
+        "side", parent.start_ns + 4 * MS, parent.end_ns - 2, parent.trace, parent=parent.id
+    )
+    solved = Solved([*spans, parent, child])
+    shift = dict(zip(solved.spans["span_id"].to_pylist(), solved.shifts(), strict=True))
+    assert shift[parent.id] < -2 * MS
+    assert child.end_ns + shift[child.id] <= parent.end_ns + shift[parent.id]
+
+
+def test_no_span_of_a_real_trace_is_pushed_out_of_its_parent():
+    spans = read([str(sample("jaeger-hotel-behind.json"))], None).spans
+    for trace_id in sorted(set(spans["trace_lo"].to_pylist()))[:40]:
+        solved = Solved(spans.filter(spans["trace_lo"].to_numpy() == trace_id))
+        rows = solved.trace(trace_id)["spans"]
+        for span, parent in ((s, rows[s["parent"]]) for s in rows if s["parent"] is not None):
+            if parent["start_ns"] <= span["start_ns"] and span["end_ns"] <= parent["end_ns"]:
+                assert span["corrected_end_ns"] <= parent["corrected_end_ns"] + 1_000

@@ -70,7 +70,7 @@ def test_right_clocks_give_no_violation(spans):
 
 
 def test_a_second_server_under_one_client_takes_the_response_edge_away():
-    spans = pair((0, 10), (25, 40), (CLIENT, SERVER), on_parent=OK)
+    spans = pair((0, 10), (25, 30), (CLIENT, SERVER), on_parent=OK)
     assert [v["kind"] for v in Solved(spans).report["violations"]] == ["response"]
     hedged = Span("c", T0 + MS, T0 + 9 * MS, spans[0].trace, parent=spans[0].id, kind=SERVER)
     assert Solved([*spans, hedged]).report["violation_count"] == 0

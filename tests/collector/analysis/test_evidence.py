@@ -88,3 +88,16 @@ def test_retention_takes_away_what_arrived_before_it():
 def test_no_evidence_gives_an_empty_report():
     empty = reported(Evidence.empty().thinned(T0))
     assert (empty["spans"], empty["hosts"], empty["notices"]) == (0, [], [])
+
+
+@pytest.mark.parametrize("by_ns", [300 * MS, -300 * MS])
+def test_since_does_not_creep_as_evidence_is_thinned_again_and_again(by_ns):
+    clocks = {"b": lambda s: by_ns * (s > 1_234)}
+    spans = Solved(traffic([*star("a", "c"), ("a", "b")], clocks, 7_200, 5_000)).spans
+    evidence, ends = Evidence.empty(), np.array(spans["end_ns"])
+    found = []
+    for now in range(T0 + 1_800 * SECOND, T0 + 7_201 * SECOND, 1_800 * SECOND):
+        part = spans.filter((ends > now - 1_802 * SECOND) & (ends <= now - 2 * SECOND))
+        evidence = Evidence.merge([evidence, evidence_of(arrived_as_recorded(part))]).thinned(now)
+        found.append(int(reported(evidence)["hosts"][0]["since_ns"]))
+    assert found == pytest.approx([T0 + 1_235 * SECOND] * 4, abs=SECOND)

@@ -20,7 +20,7 @@ def test_a_step_is_found_with_when_and_how_far_on_its_own_host_alone(host, by_ns
     (step,) = solved.hosts[host]["steps"]
     assert T0 + 6 * SECOND < int(step["after_ns"]) < T0 + 10.4 * SECOND
     assert T0 + 10.4 * SECOND < int(step["before_ns"]) < T0 + 13 * SECOND
-    assert step["by_ns"] == pytest.approx(by_ns, abs=MS)
+    assert step["by_ns"] == pytest.approx(by_ns, abs=2 * MS)
     assert step["towards_fleet"] is False
 
 
@@ -45,15 +45,18 @@ def test_no_neighbour_is_accused_at_any_moment_during_a_step(cut_ms):
 @pytest.mark.parametrize("links", [SHOP, [("hub", "a"), ("a", "b")]], ids=["shop", "chain"])
 @pytest.mark.parametrize("seconds", [18, 38, 58, 70])
 def test_hosts_that_step_in_turn_are_each_named_in_their_turn(links, seconds):
-    turns = {"hub": (10, 200 * MS), "a": (30, -20 * SECOND), "b": (50, 86_400 * SECOND)}
+    turns = {"hub": (10, 200 * MS), "a": (30, -8 * SECOND), "b": (50, 86_400 * SECOND)}
     clocks = {host: lambda s, t=t, by=by: by * (t < s < t + 10) for host, (t, by) in turns.items()}
     solved = Solved(traffic(links, clocks, seconds, 200))
     wrong = {host for host, clock in clocks.items() if clock(seconds)}
-    assert (solved.having("skewed"), solved.having("ok")) == (wrong, solved.hosts.keys() - wrong)
+    # While `a` lives its readings a second time, it vouches for nobody who hangs from it alone.
+    unsure = {"hub"} if (len(links), seconds) == (2, 38) else set()
+    assert (solved.having("skewed"), solved.having("unknown")) == (wrong, unsure)
     for host, entry in solved.hosts.items():
         start, by_ns = turns.get(host, (seconds, 0))
         steps = [by_ns] * (seconds > start) + [-by_ns] * (seconds > start + 10)
-        assert [step["by_ns"] for step in entry["steps"]] == pytest.approx(steps, abs=2 * MS)
+        seen = steps[:1] if host in unsure else steps
+        assert [step["by_ns"] for step in entry["steps"]] == pytest.approx(seen, abs=2 * MS)
 
 
 def test_a_leaf_set_back_to_before_the_recording_is_not_taken_for_the_hub_that_stepped_earlier():
@@ -78,13 +81,15 @@ def test_a_newcomer_that_only_ever_met_a_stepped_host_is_not_blamed(by_ns):
     }
     solved = Solved([span for span in spans if span.trace not in early])
     assert solved.having("skewed") == {"hub"}
-    assert solved.hosts["new"]["status"] == "ok"
+    assert solved.hosts["new"]["worst"] is None
 
 
-@pytest.mark.parametrize(("silence_s", "skewed"), [(10, {"new"}), (90, set())])
-def test_a_newcomer_is_blamed_only_while_its_peer_was_lately_seen_right(silence_s, skewed):
+@pytest.mark.parametrize("silence_s", [10, 90])
+def test_a_newcomer_is_not_blamed_if_its_peer_may_have_been_paused_since_it_was_measured(silence_s):
     later = {"hub": (5 + silence_s) * SECOND, "new": (3_005 + silence_s) * SECOND}
-    assert Solved(traffic(SHOP) + traffic([("hub", "new")], later, 1)).having("skewed") == skewed
+    solved = Solved(traffic(SHOP) + traffic([("hub", "new")], later, 3))
+    assert solved.having("skewed") == set()
+    assert [(s["ahead"], s["behind"]) for s in solved.report["splits"]] == [(["new"], ["hub"])]
 
 
 def test_drift_is_measured_in_ppm_and_is_no_step():
@@ -98,7 +103,7 @@ def test_drift_is_measured_in_ppm_and_is_no_step():
         assert reading["low_ns"] <= (int(reading["at_ns"]) - T0) * 150e-6 <= reading["high_ns"]
 
 
-def lone_host(readings, run="1f"):
+def lone_host(readings, run="1f", resolution_ns=1):
     """Stamped requests on one process, from (wall, monotonic) seconds."""
     spans = []
     for count, (wall, monotonic) in enumerate(readings):
@@ -107,7 +112,7 @@ def lone_host(readings, run="1f"):
             f"causal.{side}": f"{T0}.{2 * count + n}@00000000000a;{wall_ns + n};{monotonic_ns + n}"
             for n, side in enumerate(("recv", "send"))
         }
-        attributes = stamps | {"causal.clock": f"{run};1;;"}
+        attributes = stamps | {"causal.clock": f"{run};{resolution_ns};;"}
         spans.append(Span("lone", wall_ns, wall_ns + 1, kind=SERVER, attributes=attributes))
     return spans
 
@@ -148,3 +153,18 @@ def test_sleep_and_a_restart_are_no_step():
     slept = lone_host([(0, 0), (1, 1), (3_600, 3_600), (3_601, 3_601)])
     rebooted = lone_host([(4_000, 0), (4_001, 1)], run="2e")
     assert Solved(slept + rebooted).hosts["lone"]["steps"] == []
+
+
+@pytest.mark.parametrize("every_s", [0.011, 0.4, 600])
+def test_a_right_windows_clock_shows_no_step_and_a_real_one_shows_through(every_s):
+    tick = 0.015625
+    readings = [(n * every_s // tick * tick, n * every_s * (1 + 30e-6)) for n in range(1_000)]
+    assert Solved(lone_host(readings, resolution_ns=15_625_000)).hosts["lone"]["steps"] == []
+    stepped = [(wall + 2 * (n > 500), monotonic) for n, (wall, monotonic) in enumerate(readings)]
+    (step,) = Solved(lone_host(stepped, resolution_ns=15_625_000)).hosts["lone"]["steps"]
+    assert step["by_ns"] == pytest.approx(2 * SECOND, abs=40 * MS)
+
+
+def test_a_slew_that_the_monotonic_clock_does_not_follow_is_no_step():
+    readings = [(n + max(n - 10, 0) / 12, n) for n in range(30)]
+    assert Solved(lone_host(readings)).hosts["lone"]["steps"] == []

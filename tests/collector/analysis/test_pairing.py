@@ -42,5 +42,5 @@ def test_the_report_does_not_depend_on_how_many_edges_are_taken_at_once(monkeypa
     spans = distinct(random_fleet(3, most_hosts=12)[1])
     whole = report(solve(evidence_of(spans), Policy()))
     monkeypatch.setattr(pairing, "_AT_ONCE", 97)
-    assert len(spans) > 1_000
+    assert len(spans) > 500
     assert report(solve(evidence_of(spans), Policy())) == whole

@@ -1,4 +1,4 @@
-"""Shortest paths against Floyd-Warshall."""
+"""Offsets that meet bounds, against Floyd-Warshall."""
 
 import itertools
 
@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from causaltrace_collector.analysis.offsets.paths import Paths, relax
+from causaltrace_collector.analysis.offsets.paths import relax
 
 SIZE = 6
 PAIRS = list(itertools.permutations(range(SIZE), 2))
@@ -14,7 +14,7 @@ PAIRS = list(itertools.permutations(range(SIZE), 2))
 
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(st.dictionaries(st.sampled_from(PAIRS), st.integers(-20, 100), min_size=1))
-def test_bounds_close_as_brute_force_closes_them_or_a_true_negative_cycle_is_shown(bounds):
+def test_the_highest_offsets_that_meet_every_bound_are_found_or_a_true_negative_cycle(bounds):
     cause, effect = np.array(list(bounds)).T
     weight = np.array(list(bounds.values()), float)
     truth = np.where(np.eye(SIZE), 0, np.inf)
@@ -28,6 +28,4 @@ def test_bounds_close_as_brute_force_closes_them_or_a_true_negative_cycle_is_sho
         assert weight[cycle].sum() < 0
         assert sorted(cause[cycle]) == sorted(effect[cycle])
     if not cycles:
-        paths, hosts = Paths(feasible, cause, effect, weight), np.arange(SIZE)
-        np.testing.assert_allclose(paths.above(hosts), truth, atol=0.01)
-        np.testing.assert_allclose(paths.below(hosts), truth.T, atol=0.01)
+        np.testing.assert_allclose(feasible, truth.min(axis=0), atol=0.01)

@@ -57,6 +57,7 @@ def test_a_flagged_span_explains_itself_and_is_in_order_in_corrected_time():
 def test_an_odd_span_blames_no_clock():
     spans = traffic(star("a", "b"))
     spans[-1].start_ns -= SECOND
+    spans[-1].end_ns -= SECOND
     described = Solved(spans).trace(spans[-1].trace)
     assert "this span's time is in doubt" in described["violations"][0]["text"]
     assert [edge["set_aside"] for edge in described["edges"] if edge["violated"]] == [True]

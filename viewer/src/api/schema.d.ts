@@ -355,7 +355,7 @@ export interface components {
              * Name
              * @enum {string}
              */
-            name: "ClockSkewed" | "ClockStepped" | "ClocksSplit" | "ClockEvidenceLost" | "WritesLost";
+            name: "ClockSkewed" | "ClockStepped" | "ClocksSplit" | "HostDisagrees" | "ClockEvidenceLost" | "WritesLost";
             /** Hosts */
             hosts: string[];
             /** Summary */
@@ -533,6 +533,13 @@ export interface components {
             group: number | null;
             /** Disagreeing */
             disagreeing: boolean;
+            /** Collector */
+            collector: boolean;
+            /** Standard */
+            standard: string;
+            /** Basis */
+            basis: ("probes" | "hops" | "arrivals") | null;
+            kernel: components["schemas"]["KernelClaim"] | null;
             /** Text */
             text: string;
             /** Evidence From Ns */
@@ -550,6 +557,10 @@ export interface components {
             drift_ppm: number | null;
             /** Steps */
             steps: components["schemas"]["Step"][];
+            /** Slews */
+            slews: components["schemas"]["Slew"][];
+            /** Spells */
+            spells: components["schemas"]["Spell"][];
             /** Proof */
             proof: components["schemas"]["Proof"][];
             /** Spans */
@@ -587,6 +598,13 @@ export interface components {
             group: number | null;
             /** Disagreeing */
             disagreeing: boolean;
+            /** Collector */
+            collector: boolean;
+            /** Standard */
+            standard: string;
+            /** Basis */
+            basis: ("probes" | "hops" | "arrivals") | null;
+            kernel: components["schemas"]["KernelClaim"] | null;
             /** Text */
             text: string;
             /** Evidence From Ns */
@@ -604,6 +622,10 @@ export interface components {
             drift_ppm: number | null;
             /** Steps */
             steps: components["schemas"]["Step"][];
+            /** Slews */
+            slews: components["schemas"]["Slew"][];
+            /** Spells */
+            spells: components["schemas"]["Spell"][];
             /** Proof */
             proof: components["schemas"]["Proof"][];
             /** Spans */
@@ -619,6 +641,16 @@ export interface components {
             history: components["schemas"]["Reading"][];
             /** Peers */
             peers: components["schemas"]["Difference"][];
+        };
+        /**
+         * KernelClaim
+         * @description What a host's kernel says of its own clock. It proves nothing.
+         */
+        KernelClaim: {
+            /** Synchronised */
+            synchronised: boolean;
+            /** Error Ns */
+            error_ns: number;
         };
         /** Lane */
         Lane: {
@@ -732,7 +764,9 @@ export interface components {
         };
         /**
          * Proof
-         * @description One edge that bounds a host. `gap_ns` is the effect's recorded time minus its cause's.
+         * @description One edge that bounds a host, or that vouches for its peer.
+         *
+         *     `gap_ns` is the effect's recorded time minus its cause's.
          */
         Proof: {
             /** Trace Id */
@@ -796,8 +830,12 @@ export interface components {
             threshold_ns: number;
             /** Reference */
             reference: string | null;
+            /** Standard */
+            standard: string;
             /** Hosts */
             hosts: components["schemas"]["Host"][];
+            /** Collectors */
+            collectors: components["schemas"]["Host"][];
             /** Violations */
             violations: components["schemas"]["Violation"][];
             /** Links */
@@ -851,6 +889,18 @@ export interface components {
             /** Signed In */
             signed_in: boolean;
         };
+        /**
+         * Slew
+         * @description The clock ran fast or slow between the two moments, by more than drift explains.
+         */
+        Slew: {
+            /** From Ns */
+            from_ns: string;
+            /** Until Ns */
+            until_ns: string;
+            /** Ppm */
+            ppm: number;
+        };
         /** SpanDetails */
         SpanDetails: {
             /** Span Id */
@@ -890,8 +940,24 @@ export interface components {
             attributes: components["schemas"]["Attribute"][];
         };
         /**
+         * Spell
+         * @description The clock was proven beyond the threshold from one moment until the other.
+         */
+        Spell: {
+            /** From Ns */
+            from_ns: string;
+            /** Until Ns */
+            until_ns: string;
+            /** Mended Ns */
+            mended_ns: string | null;
+            /** Low Ns */
+            low_ns: number | null;
+            /** High Ns */
+            high_ns: number | null;
+        };
+        /**
          * Split
-         * @description Two sides of a group differ by more than the threshold, and neither has a majority.
+         * @description Two sides of a group differ by more than the threshold, and neither can be named.
          */
         Split: {
             /** Group */
@@ -908,6 +974,8 @@ export interface components {
             proof: components["schemas"]["Proof"][];
             /** Text */
             text: string;
+            /** Seen Ns */
+            seen_ns: string | null;
         };
         /**
          * Step
@@ -927,6 +995,8 @@ export interface components {
              * @enum {string}
              */
             seen_by: "monotonic" | "peers";
+            /** Sudden */
+            sudden?: boolean;
             /** Towards Fleet */
             towards_fleet: boolean | null;
             /** Seen Ns */

@@ -172,7 +172,7 @@ export function History({ host, threshold }: { host: HostDetail; threshold: numb
                 <b>Stepped by {signed(step.by_ns)}</b> between {moment(step.after_ns)} and{" "}
                 {moment(step.before_ns)}, as seen by{" "}
                 {step.seen_by === "peers" ? "its peers" : "its monotonic clock"}
-                {step.towards_fleet && ", back towards fleet time"}.
+                {step.towards_fleet && ", back towards its fleet"}.
               </p>
             </li>
           ))}

@@ -1,7 +1,7 @@
 import { readHost } from "../api/client";
 import { useResource } from "../api/resource";
 import type { HostDetail, Report } from "../api/types";
-import { count, interval, list, moment } from "../format";
+import { count, duration, interval, list, moment } from "../format";
 import { STATUS_TONES, StatusBadge } from "../parts/Badge";
 import { Facts } from "../parts/Facts";
 import { Heading } from "../parts/Heading";
@@ -12,7 +12,7 @@ import { Panel } from "../parts/Panel";
 import { useSize } from "../parts/size";
 import { href } from "../route";
 import { History } from "./History";
-import { formerSkew, offsetInWords } from "./HostTable";
+import { basis, formerSkew, lastSpell, offsetInWords } from "./HostTable";
 import { Notices } from "./Notices";
 import { beyond, OffsetAxis, OffsetBar, offsetScale } from "./OffsetPlot";
 import { Proofs } from "./Proofs";
@@ -59,7 +59,16 @@ function Peers({ host, threshold }: { host: HostDetail; threshold: number }) {
   );
 }
 
+function rate(ppm: number): string {
+  return `${Math.round(ppm).toLocaleString("en")} ppm`;
+}
+
+function claim({ synchronised, error_ns }: NonNullable<HostDetail["kernel"]>): string {
+  return synchronised ? `to be within ${duration(error_ns)}` : "not to be synchronised";
+}
+
 function HostView({ host, report }: { host: HostDetail; report: Report }) {
+  const slew = host.slews.at(-1);
   const searching = (violations?: number) => href("search", "", { host: host.host, violations });
   return (
     <>
@@ -79,10 +88,14 @@ function HostView({ host, report }: { host: HostDetail; report: Report }) {
         facts={[
           ["Status", <StatusBadge status={host.status} />],
           ["Proven interval", interval(host)],
+          ["Measured", host.basis && `from ${host.standard}, ${basis(host)}`],
           ["Skewed since", host.since_ns && moment(host.since_ns)],
           ["Was", formerSkew(host, report.threshold_ns)],
+          ["Wrong from", host.status !== "skewed" && lastSpell(host)],
           ["Latest evidence", host.as_of_ns && moment(host.as_of_ns)],
-          ["Drift", host.drift_ppm !== null && `${host.drift_ppm.toFixed(0)} ppm`],
+          ["Rate", host.drift_ppm !== null && rate(host.drift_ppm)],
+          ["Slewed", slew && `${rate(slew.ppm)}, until ${moment(slew.until_ns)}`],
+          ["Its kernel claims", host.kernel && claim(host.kernel)],
           [
             "Distorts",
             host.distorted_traces > 0 && (

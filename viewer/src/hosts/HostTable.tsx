@@ -1,5 +1,5 @@
 import type { Host, Reading, Report } from "../api/types";
-import { aheadOrBehind, count, duration, interval, list, percent } from "../format";
+import { aheadOrBehind, count, duration, interval, list, moment, percent } from "../format";
 import { STATUS_TONES, StatusBadge } from "../parts/Badge";
 import { HostLink } from "../parts/links";
 import { useSize } from "../parts/size";
@@ -21,6 +21,19 @@ export function offsetInWords(host: Host): string {
 /** For whoever arrives after the clock was put right, and wonders what distorted the traces. */
 export function formerSkew({ status, worst }: Host, threshold: number): string | null {
   return status !== "skewed" && worst && beyond(worst, threshold) ? provenOffset(worst) : null;
+}
+
+/** From when until when the clock was last wrong. */
+export function lastSpell({ spells }: Host): string | null {
+  const spell = spells.at(-1);
+  return spell ? `${moment(spell.from_ns)} until ${moment(spell.until_ns)}` : null;
+}
+
+const BASES = { probes: "by probes", hops: "by its traffic", arrivals: "by its spans’ arrival" };
+
+/** What the verdict rests on. */
+export function basis(host: Host): string | null {
+  return host.basis && BASES[host.basis];
 }
 
 const LAPSE_NS = 300e9;
@@ -64,6 +77,7 @@ export function HostTable({ hosts, report }: Props) {
             </th>
             <td title={host.text}>
               <StatusBadge status={host.status} />
+              <small>{basis(host)}</small>
             </td>
             <td class="plot">
               {width > 0 && (

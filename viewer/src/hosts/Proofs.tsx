@@ -35,7 +35,7 @@ export function Proofs({ proofs }: { proofs: Proof[] }) {
   return (
     <ul class="items proofs" aria-label="Hops that prove it">
       {proofs.map((proof) => (
-        <li key={`${proof.span_id} ${proof.kind} ${proof.host}`}>
+        <li key={`${proof.span_id} ${proof.kind} ${proof.cause_host} ${proof.host}`}>
           <Sketch proof={proof} />
           <div>
             <p>{proof.text}.</p>

@@ -1,18 +1,25 @@
 /** The headline of the hosts page. It claims no more than the intervals prove. */
+import { readAlerts } from "../api/client";
+import { useResource } from "../api/resource";
 import type { Report } from "../api/types";
-import { count, moment, round } from "../format";
+import { count, round } from "../format";
 import type { Tone } from "../parts/Badge";
 import { Callout } from "../parts/Callout";
 import { Heading } from "../parts/Heading";
 import { Icon } from "../parts/Icon";
 import { HostLink } from "../parts/links";
 import { href } from "../route";
-import { formerSkew, lapse, offsetInWords } from "./HostTable";
+import { formerSkew, lapse, lastSpell, offsetInWords } from "./HostTable";
 import { Proofs } from "./Proofs";
 
 const MOST_CARDS = 3;
 
-function headline(report: Report): [Tone, string] {
+/** One host, which not even a collector or a time server has been compared with. */
+function alone({ hosts }: Report): boolean {
+  return hosts.length === 1 && hosts[0].as_of_ns === null;
+}
+
+function headline(report: Report, blind: boolean): [Tone, string] {
   const { hosts, splits, threshold_ns, violation_count } = report;
   const skewed = hosts.filter(({ status }) => status === "skewed");
   const unknown = hosts.filter(({ status }) => status === "unknown").length;
@@ -21,22 +28,26 @@ function headline(report: Report): [Tone, string] {
     const verb = skewed.length === 1 ? "is" : "are";
     return ["bad", `${skewed.length} of ${count(hosts.length, "clock")} ${verb} wrong`];
   }
-  if (splits.length > 0) return ["bad", "Clocks disagree, and neither side has a majority"];
+  if (splits.length > 0) return ["bad", "Clocks disagree, and neither side can be named"];
   if (hosts.some(({ disagreeing }) => disagreeing)) {
-    return ["unsure", "Several clocks answer to one host name"];
+    return ["unsure", "A host disagrees with itself"];
   }
-  if (hosts.length === 1) {
+  if (blind || hosts.every((host) => lapse(host, report))) {
+    return ["unsure", "No fresh evidence is arriving"];
+  }
+  if (alone(report)) {
     return hosts[0].source === "service"
       ? ["plain", "Only one service has reported"]
       : ["plain", "Every service shares one clock"];
   }
-  if (hosts.every((host) => lapse(host, report)))
-    return ["unsure", "No fresh evidence is arriving"];
+  if (unknown === hosts.length && violation_count === 0)
+    return ["unsure", "No clock can be judged"];
   if (unknown > 0 && report.links.some(({ violations }) => violations > 0)) {
     return ["unsure", `Some clocks disagree, but none is proven more than ${limit} off`];
   }
   if (unknown > 0) return ["unsure", `No clock is proven more than ${limit} off`];
-  const within = `All ${hosts.length.toLocaleString("en")} clocks are within ${limit}`;
+  const all = hosts.length === 1 ? "The one clock is" : `All ${count(hosts.length, "clock")} are`;
+  const within = `${all} within ${limit}`;
   return violation_count
     ? ["plain", `${within}, but some traces are out of order`]
     : ["good", within];
@@ -45,15 +56,17 @@ function headline(report: Report): [Tone, string] {
 export function Verdict({ report, live }: { report: Report; live: boolean }) {
   const { hosts, splits } = report;
   const mended = hosts.filter((host) => formerSkew(host, report.threshold_ns));
-  const [tone, title] = headline(report);
+  const alerts = useResource(live ? readAlerts : null, [], true);
+  const blind = alerts.data?.firing.some(({ name }) => name === "ClockEvidenceLost") ?? false;
+  const [tone, title] = headline(report, blind);
+  const standard = report.standard === "fleet time" ? "the median host’s clock" : report.standard;
   const skewed = hosts.filter(({ status }) => status === "skewed").slice(0, MOST_CARDS);
   return (
     <>
       <Heading title={title} tone={tone} tools={live && <span class="live">Live</span>}>
-        {hosts.length === 1 && "There is no second clock to compare it with. "}
+        {alone(report) && "There is no second clock to compare it with. "}
         {count(report.violation_count, "violation")} in {count(report.spans, "span")} of{" "}
-        {count(report.traces, "trace")}.{" "}
-        {hosts.length > 1 && `Offsets are from ${report.reference ?? "the median host’s clock"}.`}
+        {count(report.traces, "trace")}. {!alone(report) && `Offsets are from ${standard}.`}
       </Heading>
       {skewed.length > 0 && (
         <ul class="cards" aria-label="The worst clocks">
@@ -76,14 +89,14 @@ export function Verdict({ report, live }: { report: Report; live: boolean }) {
       {mended.slice(0, MOST_CARDS).map((host) => (
         <Callout key={host.host} tone="unsure">
           <HostLink host={host.host} /> was {formerSkew(host, report.threshold_ns)}
-          {host.worst && ` at ${moment(host.worst.at_ns)}`}. Now: {offsetInWords(host)}.
+          {lastSpell(host) && ` from ${lastSpell(host)}`}. Now: {offsetInWords(host)}.
         </Callout>
       ))}
       {splits.map((split) => (
         <section
-          key={split.group}
+          key={`${split.ahead[0]} ${split.behind[0]}`}
           class="panel"
-          aria-label={`Disagreement in group ${split.group}`}
+          aria-label={`Disagreement of ${split.ahead[0]} with ${split.behind[0]}`}
         >
           <header>
             <h2>{split.text}</h2>

@@ -24,6 +24,8 @@ EDGES = pa.schema(
         "effect_ns": pa.int64(),
         # How far rounding alone can put the effect before its cause.
         "slack_ns": pa.int64(),
+        "doubtful": pa.bool_(),
+        "arrived_ns": pa.int64(),
     }
 )
 

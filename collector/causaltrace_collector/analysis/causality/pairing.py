@@ -77,7 +77,8 @@ class Pairing:
         vars(self._spans).update(
             host=hosts.indices.to_numpy(),
             fresh=np.arange(len(spans)) >= fresh_from,
-            run=mixed(_hashes(spans["service"]), _hashes(spans["instance"])),
+            run=mixed(_hashes(spans["service"]), _hashes(spans["instance"])) // 4 * 2
+            + pc.not_equal(spans["instance"], "").to_numpy(),
         )
 
     def edges(self) -> Iterator[Columns]:

@@ -1,12 +1,13 @@
 """The edges between spans that hold whatever the clocks say.
 
 Each edge joins a cause to an effect that cannot have come first. Deliberately absent, because
-right clocks break them: server end to client end (streaming, timeouts, background work), and any
-edge into the start of a polling receive.
+right clocks break them: server end to client end (streaming, timeouts, background work), any
+edge into the start of a polling receive, and a reply that the server may not have given.
 
 The rules are NumPy expressions over `c`, the causes' spans, and `e`, the effects'. They run as
 they are on a table in memory, and ClickHouse's store turns them into SQL. Beside the core columns,
-a span has `fresh`, true if no earlier fold has counted it, and `run`, a hash of its process.
+a span has `fresh`, true if no earlier fold has counted it, and `run`, a hash of its service
+and process that is odd if the span names the process.
 """
 
 import enum
@@ -47,6 +48,8 @@ class Edge(NamedTuple):
     at_end: Column = False
     # The likeliest gap, if that is not the proven one.
     soft_ns: Column = None
+    # Whether it rests on a guess about stock spans, which other calls may refute.
+    doubtful: Column = False
     # Whether it holds, and whether it would without the fresh spans, given both its ends.
     holds: Column = True
     held: Column = True
@@ -72,6 +75,7 @@ class Rule:
 READ = (
     *("trace_hi", "trace_lo", "span_id", "parent_id", "kind", "start_ns", "end_ns", "arrived_ns"),
     *("host", "service", "instance", "resolution_ns", "flaw", "polling", "answered"),
+    *("response_status", "recv_process"),
     *("link_trace_hi", "link_trace_lo", "link_span_id", "send_wall_ns", "recv_wall_ns"),
     *(f"{event}_{part}" for event in ("send", "cause") for part in ("process", "hlc", "logical")),
 )
@@ -81,6 +85,7 @@ _TIMES = {
     Point.SEND: "send_wall_ns",
     Point.RECV: "recv_wall_ns",
 }
+_ACCEPTED = 202
 _SAME_TRACE = {"trace_hi": "trace_hi", "trace_lo": "trace_lo"}
 
 
@@ -106,10 +111,37 @@ def _apart(c: Spans, e: Spans) -> Column:
     return (e.span_id != c.span_id) & _unstamped(c, e)
 
 
+def _slack(c: Spans, e: Spans) -> Column:
+    """A truncated effect reads early by up to a whole tick, a rounded cause late by half of one."""
+    return e.resolution_ns + c.resolution_ns // 2
+
+
+def _outlasts(child: Spans, parent: Spans) -> Column:
+    """Whether no clock offset could fit the child inside its parent."""
+    return _duration(child) > _duration(parent) + child.resolution_ns + parent.resolution_ns
+
+
 def _child(c: Spans, e: Spans) -> Edge:
     queued = (c.kind == Kind.PRODUCER) | (e.kind == Kind.CONSUMER)
+    # Tracers date some starts back: to a connection's accept, a cold start, a page's navigation.
+    # A wrong clock moves both ends of a span, so of a child that is too long only the end accuses.
+    too_long = ~queued & (c.host != e.host) & _outlasts(e, c)
+    back_dated = too_long & (e.start_ns + _slack(c, e) < c.start_ns)
     kind = np.where(queued, EdgeKind.MESSAGE, EdgeKind.REQUEST)
-    return Edge(kind, Point.START, Point.START, at_end=e.polling)
+    return Edge(kind, Point.START, Point.START, e.polling | back_dated, doubtful=too_long)
+
+
+def _gave_the_answer(server: Spans, client: Spans) -> Column:
+    """False where a queue, a cache or a scheduler may have answered, and the server run later."""
+    # A server that accepts a stamp puts its own on the reply, and the rule for stamps covers that.
+    stamped = (client.cause_process != 0) | (
+        (client.recv_process != 0) & (server.cause_process != 0)
+    )
+    # A client may stop at the headers of a long response. That needs a status, and is believed
+    # only while it accuses nobody.
+    early = client.end_ns + _slack(server, client) < server.start_ns
+    too_short = _outlasts(server, client) & (early | (client.response_status == 0))
+    return ~(stamped | too_short) & (client.response_status != _ACCEPTED)
 
 
 def _answer(c: Spans, e: Spans) -> Edge:
@@ -119,6 +151,7 @@ def _answer(c: Spans, e: Spans) -> Edge:
         Point.END,
         # The server's end proves nothing, but usually gives the better estimate.
         soft_ns=e.end_ns - np.where(_duration(c) <= _duration(e), c.end_ns, c.start_ns),
+        doubtful=True,
         # With several servers under one client span, any of them may have started too late.
         holds=c.siblings == 1,
         held=c.earlier_siblings == 1,
@@ -149,7 +182,7 @@ RULES = (
         _SAME_TRACE | {"parent_id": "span_id"},
         causes=lambda c: (c.kind == Kind.SERVER) & (c.parent_id != 0),
         effects=lambda e: _sound(e) & e.answered,
-        applies=lambda c, e: _sound(c) & _unstamped(c, e),
+        applies=lambda c, e: _sound(c) & _gave_the_answer(c, e),
         edge=_answer,
         counts_siblings=True,
     ),
@@ -198,11 +231,9 @@ def columns(rule: Rule, c: Spans, e: Spans) -> dict[str, Column]:
         "host": e.host,
         "cause_ns": cause_ns,
         "effect_ns": effect_ns,
-        # A truncated effect reads early by up to a whole tick, a rounded cause late by half of one.
-        "slack_ns": e.resolution_ns + c.resolution_ns // 2,
+        "slack_ns": _slack(c, e),
         "soft_ns": effect_ns - cause_ns if edge.soft_ns is None else edge.soft_ns,
-        # A child that outlasts its parent may have a nonsense start; a wrong clock moves both ends.
-        "doubtful": edge.effect is Point.START and _duration(e) > _duration(c),
+        "doubtful": edge.doubtful,
         "cause_run": c.run,
         "run": e.run,
         "arrived_ns": np.maximum(c.arrived_ns, e.arrived_ns),

@@ -15,11 +15,11 @@ from causaltrace_collector.analysis.causality.pairing import Columns, matches
 from causaltrace_collector.table import Kind
 
 # Two rows with one id are copies of one span if they agree in these columns.
-DISTINGUISHING = ("kind", "start_ns", "name", "service", "host")
+DISTINGUISHING = ("kind", "start_ns", "name", "service", "host_name")
 # Starts are compared in whole microseconds, which is all that a copy from Jaeger has.
 START_GRAIN_NS = 1_000
 # All the columns that this module reads.
-READ = ("trace_hi", "trace_lo", "span_id", "parent_id", *DISTINGUISHING)
+READ = ("trace_hi", "trace_lo", "span_id", "parent_id", "host", *DISTINGUISHING)
 
 
 def fingerprints(spans: pa.Table) -> Words:

@@ -7,7 +7,7 @@ A cell holds the edges from one host to another, in one second, whose gaps are o
 import numpy as np
 import pyarrow as pa
 
-from causaltrace_collector.analysis.arrays import Array, Ints, codes, first_by, lowest
+from causaltrace_collector.analysis.arrays import Array, Ints, codes, first_by
 from causaltrace_collector.analysis.causality.edges import EDGES, bound_of, gap_of
 from causaltrace_collector.analysis.causality.pairing import Columns, Pairing
 from causaltrace_collector.analysis.causality.rules import Column, EdgeKind, Spans
@@ -19,15 +19,15 @@ DRIFT = 2e-4
 # second that it has already lived, the evidence from before does not crowd out the new.
 _BAND_NS = SECOND // 2
 
-# The witnesses, violations and withdrawn edges of a fold. `soft_ns` is the least in the edge's
-# cell, and one row of each cell carries its tallies, `edges` and `calls`.
+# The witnesses, violations and withdrawn edges of a fold. One row of each cell carries its
+# tallies, `edges` and `calls`.
 NOTABLE = pa.schema(
     [
         *EDGES,
         *pa.schema(
-            dict.fromkeys(("soft_ns", "arrived_ns", "edges", "calls"), pa.int64())
+            dict.fromkeys(("soft_ns", "edges", "calls"), pa.int64())
             | dict.fromkeys(("cause_run", "run"), pa.uint64())
-            | {"doubtful": pa.bool_(), "holds": pa.bool_(), "change": pa.int8()}
+            | {"holds": pa.bool_(), "change": pa.int8()}
         ),
     ]
 )
@@ -37,7 +37,8 @@ def moment_of(edges: Spans) -> Column:
     """What tells apart the cells between two hosts."""
     gap = gap_of(edges)
     band = np.sign(gap) * np.floor(np.log2(1 + np.abs(gap) / _BAND_NS))
-    return edges.cause_ns // SECOND * 128 + band
+    # Nor do violations, which may prove to be a faulty link's, crowd out the other edges.
+    return edges.cause_ns // SECOND * 256 + 2 * band + np.where(bound_of(edges) < 0, 1, 0)
 
 
 def looseness(edges: Spans) -> Column:
@@ -45,13 +46,14 @@ def looseness(edges: Spans) -> Column:
     return bound_of(edges) - edges.cause_ns % SECOND * (2 * DRIFT)
 
 
-def between_runs(edges: Spans) -> Column:
-    return (edges.cause_host != edges.host) | (edges.cause_run != edges.run)
+def telling(edges: Spans) -> Column:
+    """Whether an edge says anything about clocks. On one host only a violation does."""
+    return (edges.cause_host != edges.host) | (bound_of(edges) < 0)
 
 
 def counted(edges: Spans) -> Column:
     """Whether an edge belongs in a cell."""
-    return (edges.holds | (edges.change < 0)) & (between_runs(edges) | (bound_of(edges) < 0))
+    return (edges.holds | (edges.change < 0)) & telling(edges)
 
 
 def always_notable(edges: Spans) -> Column:
@@ -77,13 +79,9 @@ def _witnesses(edges: Columns, cells: Ints, rows: Ints) -> Ints:
 
 
 def tightest(witnesses: pa.Table) -> pa.Table:
-    """Each cell's witnesses, with the least `soft_ns` of the cell."""
+    """Each cell's witnesses."""
     edges = Columns.of(witnesses)
-    cells = _cells(edges)
-    rows = _witnesses(edges, cells, np.arange(len(cells)))
-    at = witnesses.schema.get_field_index("soft_ns")
-    softest = lowest(cells, edges.soft_ns)[cells[rows]]
-    return witnesses.take(rows).set_column(at, "soft_ns", [softest])
+    return witnesses.take(_witnesses(edges, _cells(edges), np.arange(len(witnesses))))
 
 
 def notable(spans: pa.Table, fresh_from: int) -> pa.Table:
@@ -106,6 +104,5 @@ def _notable(edges: Columns) -> Columns:
     vars(edges).update(
         edges=tally(edges.change),
         calls=tally(calls_added(edges)),
-        soft_ns=lowest(cells, edges.soft_ns)[cells],
     )
     return edges.only(rows, NOTABLE.names)

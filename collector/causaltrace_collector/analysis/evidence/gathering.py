@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Self
 
 import msgspec
@@ -13,12 +12,10 @@ import pyarrow.compute as pc
 
 from causaltrace_collector.analysis.arrays import column
 from causaltrace_collector.analysis.causality.edges import bounds
-from causaltrace_collector.analysis.causality.rules import EdgeKind, Point
 from causaltrace_collector.analysis.evidence import tables
-from causaltrace_collector.analysis.evidence.cells import SECOND, between_runs, tightest
-from causaltrace_collector.analysis.evidence.probes import Probe, ProbeKind
-from causaltrace_collector.analysis.evidence.tables import COLLECTOR
-from causaltrace_collector.table import Flaw
+from causaltrace_collector.analysis.evidence.cells import SECOND, tightest
+from causaltrace_collector.analysis.evidence.probes import Probe, tabulated
+from causaltrace_collector.table import Flaw, Kind
 
 # Runs SQL that suits both DuckDB and ClickHouse. It reads one relation, `spans`: the core columns
 # without duplicates, and `fresh`, which is true for the spans that no earlier fold has counted.
@@ -33,6 +30,7 @@ class Evidence:
     violations: pa.Table
     anchors: pa.Table
     roster: pa.Table
+    probed: pa.Table
     links: pa.Table
     counts: pa.Table
 
@@ -43,7 +41,7 @@ class Evidence:
     def _of(cls, **given: pa.Table) -> Self:
         return cls(
             **{
-                name: given[name].select(schema.names).cast(schema)
+                name: tables.conformed(given[name], schema)
                 if name in given
                 else schema.empty_table()
                 for name, schema in tables.SCHEMAS.items()
@@ -64,43 +62,15 @@ class Evidence:
             violations=tables.largest(tables.without(whole.violations, whole.withdrawn)),
             anchors=whole.anchors,
             roster=tables.totalled(whole.roster),
+            probed=tables.totalled(whole.probed.sort_by("arrived_ns")),
             links=tables.totalled(whole.links),
             counts=tables.totalled(whole.counts),
         )
 
     @classmethod
-    def of_probes(cls, exports: Sequence[Probe]) -> Self:
-        rows = [
-            dict.fromkeys(tables.WITNESSES.names, 0)
-            | {
-                "cause_host": cause_host,
-                "host": host,
-                "kind": kind,
-                "cause_point": Point.SEND,
-                "cause_ns": cause_ns,
-                "effect_ns": effect_ns,
-                "soft_ns": effect_ns - cause_ns,
-                "slack_ns": export.resolution_ns + tables.COLLECTOR_RESOLUTION_NS,
-                "doubtful": False,
-                # An export is in no trace, but each is evidence of its own.
-                "trace_lo": export.arrived_ns,
-                "arrived_ns": export.arrived_ns,
-            }
-            for export in exports
-            if export.kind is ProbeKind.EXPORT
-            for kind, cause_host, cause_ns, host, effect_ns in (
-                (EdgeKind.REQUEST, export.host, export.sent_ns, COLLECTOR, export.arrived_ns),
-                (
-                    EdgeKind.RESPONSE,
-                    COLLECTOR,
-                    export.answered_ns,
-                    export.host,
-                    export.received_ns,
-                ),
-            )
-            if cause_ns > 0 and effect_ns > 0
-        ]
-        return cls._of(witnesses=tightest(pa.Table.from_pylist(rows, tables.WITNESSES)))
+    def of_probes(cls, probes: Sequence[Probe]) -> Self:
+        witnesses, probed = tabulated(probes)
+        return cls._of(witnesses=tightest(witnesses), probed=tables.totalled(probed))
 
     def since(self, arrived_ns: int) -> Self:
         """Without what arrived earlier; the same object if nothing did."""
@@ -118,6 +88,7 @@ class Evidence:
             violations=self.violations,
             anchors=tables.turning_points(self.anchors, now_ns),
             roster=tables.coarsened(evidence["roster"], now_ns, 3600 * SECOND),
+            probed=self.probed,
             links=tables.coarsened(evidence["links"], now_ns, 86400 * SECOND),
             counts=tables.coarsened(evidence["counts"], now_ns, 3600 * SECOND),
         )
@@ -145,6 +116,7 @@ def _roster(run: Run) -> pa.Table:
             CASE WHEN dropped > 0 THEN instance ELSE '' END AS dropping, count(*) AS span_count,
             min(CASE WHEN {sound} THEN start_ns ELSE {2**62} END) AS first_ns,
             max(CASE WHEN {sound} THEN start_ns ELSE 0 END) AS last_ns,
+            sum(CASE WHEN kind < {Kind.SERVER} THEN 1 ELSE 0 END) AS kindless,
             max(dropped) AS most_dropped, max(arrived_ns) AS latest_ns
         FROM spans WHERE fresh
         GROUP BY host, host_name, host_source, service, pod, flaw, ignored, dropping"""
@@ -155,13 +127,13 @@ def _anchors(run: Run) -> pa.Table:
     """The first and last event of each second in which a run's wall clock did not step."""
     events = " UNION ALL ".join(
         f"""SELECT host, instance, {side}_anchor_ns AS anchor, arrived_ns AS arrived,
-            {side}_wall_ns - {side}_anchor_ns AS mono
+            resolution_ns AS tick, {side}_wall_ns - {side}_anchor_ns AS mono
         FROM spans WHERE fresh AND {side}_anchor_ns <> 0"""
         for side in ("send", "recv")
     )
     found = run(
         f"""SELECT host, instance, min(anchor) AS anchor_ns, max(arrived) AS arrived_ns,
-            min(mono) AS first, max(mono) AS last FROM ({events})
+            max(tick) AS resolution_ns, min(mono) AS first, max(mono) AS last FROM ({events})
         GROUP BY host, instance, anchor - anchor % {tables.NOISE_NS}, mono - mono % {SECOND}"""
     )
     lasting = found.filter(pc.field("first") < pc.field("last"))
@@ -187,20 +159,27 @@ def _totals(run: Run) -> dict[str, int]:
     return {what: int(count) for what, count in totals.items()}
 
 
-def _distorted(violated: pa.Table) -> dict[str, int]:
-    """For each host, the change in the number of traces with a cross-host violation on it."""
+def _distorted(violated: pa.Table) -> pa.Table:
+    """The change in the number of traces with a cross-host violation on each host.
+
+    A trace counts under one of the links that distort it, a firm one if there is any, so that the
+    count can leave out links that prove faulty.
+    """
     crossing = violated.filter(pc.field("host") != pc.field("cause_host"))
-    holds = crossing["holds"].cast(pa.int8())
-    crossing = crossing.drop_columns("holds").append_column("holds", holds)
-    crossing = crossing.append_column("held", pc.subtract(holds, crossing["change"]))
-    ends = pa.concat_tables(
-        crossing.select([end, "trace_hi", "trace_lo", "holds", "held"]).rename_columns({end: "at"})
-        for end in ("host", "cause_host")
-    )
-    traces = ends.group_by(["at", "trace_hi", "trace_lo"])
-    hosts = traces.aggregate([("holds", "max"), ("held", "max")]).group_by("at")
-    sums = hosts.aggregate([("holds_max", "sum"), ("held_max", "sum")]).to_pylist()
-    return {row["at"]: row["holds_max_sum"] - row["held_max_sum"] for row in sums}
+    held = pc.greater(crossing["holds"].cast(pa.int8()), crossing["change"])
+    names = ["trace_hi", "trace_lo", "doubtful", "host", "peer"]
+    changes = []
+    for edges, count in ((crossing.filter(crossing["holds"]), 1), (crossing.filter(held), -1)):
+        ends = pa.concat_tables(
+            edges.select([*names[:3], *pair]).rename_columns(names)
+            for pair in (("host", "cause_host"), ("cause_host", "host"))
+        ).sort_by([("doubtful", "ascending"), ("peer", "ascending")])
+        traces = ends.group_by(["host", "trace_hi", "trace_lo"], use_threads=False)
+        firsts = traces.aggregate([("doubtful", "first"), ("peer", "first")])
+        firsts = firsts.select(["host", "peer_first", "doubtful_first"])
+        changes.append(firsts.append_column("count", pa.repeat(count, len(firsts))))
+    whole = pa.concat_tables(changes).rename_columns(["host", "peer", "doubtful", "count"])
+    return whole.append_column("what", pa.repeat("distorted", len(whole)))
 
 
 def gather(run: Run, notable: pa.Table) -> tuple[Evidence, pa.Table]:
@@ -217,31 +196,31 @@ def gather(run: Run, notable: pa.Table) -> tuple[Evidence, pa.Table]:
         {
             "cause_host": notable["cause_host"],
             "host": notable["host"],
+            "doubtful": notable["doubtful"],
             "edges": notable["edges"],
             "calls": notable["calls"],
             "violations": column(notable, "change").astype(np.int64) * is_violated,
             "arrived_ns": notable["arrived_ns"],
         }
     )
-    counts = [("", what, count) for what, count in _totals(run).items()]
-    counts += [(host, "distorted", count) for host, count in _distorted(violated).items()]
-    ends = SimpleNamespace(**{name: pc.field(name) for name in notable.column_names})
+    totals = pa.Table.from_pylist([{"what": w, "count": n} for w, n in _totals(run).items()])
+    counts = pa.concat_tables(
+        tables.conformed(tallies, tables.SCHEMAS["counts"]).drop_columns(
+            ["period_ns", "arrived_ns"]
+        )
+        for tallies in (totals, _distorted(violated))
+    )
+    counts = counts.append_column("arrived_ns", pa.repeat(arrived_ns, len(counts)))
+    # A span that ends before it starts shows a step, which says nothing of any other span.
+    apart = pc.field("span_id") != pc.field("cause_span_id")
     part = Evidence._of(
-        witnesses=notable.filter(ends.holds & between_runs(ends)),
+        witnesses=notable.filter(pc.field("holds") & apart),
         withdrawn=notable.filter(pc.field("change") < 0),
         violations=added,
         anchors=_anchors(run),
         roster=tables.in_period(roster, arrived_ns),
         links=tables.in_period(links, arrived_ns),
-        counts=tables.in_period(
-            pa.table(
-                {
-                    **dict(zip(("host", "what", "count"), zip(*counts, strict=True), strict=True)),
-                    "arrived_ns": [arrived_ns] * len(counts),
-                }
-            ),
-            arrived_ns,
-        ),
+        counts=tables.in_period(counts, arrived_ns),
     )
     traces = added.group_by(["trace_hi", "trace_lo"]).aggregate([])
     return Evidence.merge([part]), traces

@@ -1,49 +1,35 @@
-"""Best guesses at offsets. Unlike intervals, these may use soft evidence, and prove nothing."""
+"""Best guesses at offsets. Unlike intervals, these use soft evidence, and prove nothing."""
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph, linalg
 
-from causaltrace_collector.analysis.arrays import Flags, Floats, Ints, middle
+from causaltrace_collector.analysis.arrays import Floats, middle
+from causaltrace_collector.analysis.offsets import intervals
+from causaltrace_collector.analysis.offsets.hops import Visits
+from causaltrace_collector.analysis.offsets.intervals import AHEAD, BEHIND
+from causaltrace_collector.analysis.offsets.model import TUNING
 
-# Delays shorter than this tell no more about a link's symmetry.
-_FLOOR_NS = 50e3
 
+def guess_offsets(visits: Visits, held: Floats, soft: Floats, limit_ns: int) -> Floats:
+    """The middle of the soft bounds, from the nearest visits where those are as narrow as usual.
 
-def least_squares(
-    cause: Ints, effect: Ints, soft: Floats, rough: Floats, voters: Flags, reference: int | None
-) -> Floats:
-    """Offsets that best make each two-way link's least delays equal; NaN for a host without one.
-
-    Each set of hosts that such links join is centred on its median, or on the reference.
+    It is NaN for a host that has no such visit.
     """
-    size = len(rough)
-    _, there, back = np.intersect1d(
-        cause * size + effect, effect * size + cause, assume_unique=True, return_indices=True
-    )
-    if not len(there):
-        return np.full(size, np.nan)
-    a, b = cause[there], effect[there]
-    # Solving for the small correction to `rough` keeps a clock that is years off from
-    # swamping the microseconds of the others.
-    residual = (soft[there] - soft[back]) / 2 - (rough[b] - rough[a])
-    trust = (_FLOOR_NS / (np.abs(soft[there] + soft[back]) + _FLOOR_NS)) ** 2
-    degree = np.bincount(a, trust, size)
-    linked = degree > 0
-    diagonal = np.where(linked, degree * (1 + 1e-9), 1)
-    hosts = np.arange(size)
-    system = sparse.csr_array(
-        (np.append(-trust, diagonal), (np.append(a, hosts), np.append(b, hosts))), (size, size)
-    )
-    pull = np.bincount(b, trust * residual, size)
-    if size <= 200:
-        offset = rough + np.linalg.solve(system.toarray(), pull)
-    else:
-        scale = sparse.diags_array(1 / diagonal)
-        offset = rough + linalg.cg(system, pull, rtol=1e-4, maxiter=100, M=scale)[0]
-    count, part = csgraph.connected_components(system, directed=False)
-    lower, upper = (middle(part[voters], offset[voters], count, upper=u) for u in (False, True))
-    centre = (lower + upper) / 2
-    if reference is not None:
-        centre[part[reference]] = offset[reference]
-    return np.where(linked, offset - centre[part], np.nan)
+    soft = np.where(np.isfinite(soft.sum(0)), soft, held)
+    width, size = soft.sum(0), visits.host.max(initial=0) + 1
+    # Bounds that span a move have the truth at one end, and say nothing by their middle.
+    bounded = np.flatnonzero(width < np.maximum(2 * limit_ns, -soft.min(0)))
+    usual = middle(visits.host[bounded], width[bounded], size, upper=False)[visits.host[bounded]]
+    sure = bounded[width[bounded] <= 2 * usual]
+    if not len(sure):
+        return np.full(len(width), np.nan)
+    at = visits.reading[sure]
+    rows = np.array(intervals.neighbours(visits.host[sure], at, visits.host, visits.reading))
+    middles = np.where(rows >= 0, (soft[AHEAD, sure] - soft[BEHIND, sure])[rows] / 2, np.nan)
+    distance = np.abs(at[rows] - visits.reading)
+    fitted = np.clip(middles, -held[BEHIND], held[AHEAD])
+    # Beside a step, only one of the two neighbours fits this visit's own bounds.
+    cost = np.nan_to_num(TUNING.fastest_slew * distance + np.abs(fitted - middles), nan=np.inf)
+    between = (middles * distance[::-1]).sum(0) / np.maximum(distance.sum(0), 1)
+    gradual = np.abs(middles[1] - middles[0]) < TUNING.fastest_slew * distance.sum(0)
+    guess = np.where(gradual, between, np.choose(cost.argmin(0), middles))
+    return np.asarray(np.clip(guess, -held[BEHIND], held[AHEAD]))

@@ -1,138 +1,69 @@
-"""Solves the evidence: every host's offset, at its latest evidence and through time."""
+"""The solver's result, which the report, findings, alerts and corrections read."""
 
-import bisect
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
-from causaltrace_collector.analysis.arrays import Floats, column, greatest
+from causaltrace_collector.analysis.arrays import Flags, Floats, Ints, column
 from causaltrace_collector.analysis.causality.edges import bounds
 from causaltrace_collector.analysis.evidence import Evidence
-from causaltrace_collector.analysis.evidence.cells import DRIFT, SECOND
-from causaltrace_collector.analysis.offsets import timeline
-from causaltrace_collector.analysis.offsets.history import Era, History
+from causaltrace_collector.analysis.offsets import intervals
+from causaltrace_collector.analysis.offsets.faults import Fault, covered
+from causaltrace_collector.analysis.offsets.hops import CAUSE, EFFECT, Hops
+from causaltrace_collector.analysis.offsets.intervals import Timeline
+from causaltrace_collector.analysis.offsets.model import Policy
+from causaltrace_collector.analysis.offsets.moves import Slew, Spell, Step
 from causaltrace_collector.analysis.offsets.roster import Roster
-from causaltrace_collector.analysis.offsets.screening import Screened, Witnesses, screen
-from causaltrace_collector.analysis.offsets.selection import Selector
-from causaltrace_collector.analysis.offsets.snapshot import Snapshot, take
-from causaltrace_collector.analysis.offsets.steps import Jump, own_steps
-from causaltrace_collector.table import HostSource
+from causaltrace_collector.analysis.offsets.series import Series
+from causaltrace_collector.analysis.offsets.splits import Split
 
 Bounds = tuple[int | None, int | None]
 
 
-@dataclass(frozen=True)
-class Policy:
-    threshold_ns: int = 50_000_000
-    # The host whose clock is the standard for its group, in place of the median.
-    reference: str | None = None
-    # Whether time servers were named, so that UTC is the standard while they answer.
-    utc: bool = False
-
-
-def interval(low: float, high: float) -> Bounds:
-    """Whole nanoseconds, with None for unbounded."""
+def interval(sides: Sequence[float] | Floats) -> Bounds:
+    """The least and the most, in whole nanoseconds, with None for unbounded."""
+    behind, ahead = sides
     return (
-        round(low) if np.isfinite(low) else None,
-        round(high) if np.isfinite(high) else None,
+        -round(behind) if behind < np.inf else None,
+        round(ahead) if ahead < np.inf else None,
     )
 
 
-def _last_of_each(times: Floats, keys: Floats) -> Floats:
-    distinct, groups = np.unique(keys, return_inverse=True)
-    return greatest(groups, times, len(distinct))
-
-
-def _spread(times: Floats, most: int) -> Floats:
-    return np.asarray(times[np.linspace(0, len(times) - 1, min(most, len(times)), dtype=int)])
-
-
-def _closing_times(latest: Floats, most: int) -> Floats:
-    """Moments shortly after each host's latest evidence; hosts long silent share one."""
-    age = latest.max(initial=-np.inf) - latest
-    grain = SECOND * 2 ** np.clip(np.floor(np.log2(age / SECOND / 4 + 1e-9)), 0, 6)
-    return _last_of_each(latest, age // grain * grain)[:most]
-
-
-def _sample_times(screened: Screened, most: int) -> Floats:
-    """Moments spread over the evidence, and on each side of a suspected step."""
-    at = screened.witnesses.at
-    if not len(seconds := _last_of_each(at, at // SECOND)):
-        return seconds
-    # The latest cuts come first: those are the steps that someone is being paged about.
-    cuts = np.unique(screened.cut_at // SECOND)[-most // 3 :] * SECOND
-    beside = seconds.searchsorted(cuts)[:, None] + [-1, 1]
-    return np.append(_spread(seconds, most), seconds[np.clip(beside, 0, len(seconds) - 1)])
-
-
+@dataclass(frozen=True, eq=False)
 class Fleet:
-    """Times are floats, in nanoseconds of fleet time since `epoch_ns`."""
+    """Hosts are numbers in the roster. Times are floats, in nanoseconds since `epoch_ns`."""
 
-    def __init__(self, evidence: Evidence, policy: Policy) -> None:
-        self.evidence, self.policy = evidence, policy
-        self.roster = roster = Roster(evidence.roster)
-        self.reference = None if policy.reference is None else roster.find(policy.reference)
-        self.size = len(roster.names)
-        measured = np.arange(self.size) != self.reference
-        devices = measured & [*(host.source is HostSource.DEVICE for host in roster.hosts), False]
-        guests = devices | (measured & (np.arange(self.size) == roster.collector))
-        self.live = any(host.seen_ns for host in roster.hosts)
+    evidence: Evidence
+    policy: Policy
+    roster: Roster
+    epoch_ns: int
+    series: Series
+    # The hops that are believed, and the row of the series at each end of each.
+    hops: Hops
+    ends: Ints
+    # The violations that no other trace bears out, and what else is not believed.
+    odd: Hops
+    faults: Sequence[Fault]
+    # For each host: the row of the series that gives its verdict, or -1; the row that proves it
+    # furthest off, or -1; and its rate in ppm, or NaN.
+    verdict: Ints
+    worst: Ints
+    drift_ppm: Floats
+    steps: Mapping[int, Sequence[Step]]
+    slews: Mapping[int, Sequence[Slew]]
+    spells: Mapping[int, Sequence[Spell]]
+    splits: Sequence[Split]
+    _timelines: dict[tuple[int, ...], Timeline] = field(default_factory=dict, repr=False)
 
-        table = evidence.witnesses
-        cause, effect = roster.numbers(table["cause_host"]), roster.numbers(table["host"])
-        rows = np.flatnonzero((cause >= 0) & (effect >= 0) & ~(guests[cause] & guests[effect]))
-        table, cause, effect = table.take(rows), cause[rows], effect[rows]
-        cause_ns, effect_ns = column(table, "cause_ns"), column(table, "effect_ns")
-        self.epoch_ns = int(np.median(cause_ns)) // SECOND * SECOND if len(rows) else 0
-        sent, received = ((ns - self.epoch_ns).astype(float) for ns in (cause_ns, effect_ns))
-        at = timeline.place(cause, effect, sent, received, ~guests, devices)
-        witnesses = Witnesses(
-            rows,
-            cause,
-            effect,
-            at,
-            bounds(table).astype(float),
-            column(table, "soft_ns").astype(float),
-            column(table, "trace_lo") ^ column(table, "trace_hi"),
-            column(table, "cause_run"),
-            column(table, "run"),
-            column(table, "doubtful"),
-        )
-        witnessed = np.append(cause, effect), np.append(sent, received), np.tile(at, 2)
-        anchored = roster.numbers(evidence.anchors["host"])
-        steps = own_steps(evidence.anchors, anchored, self.epoch_ns, witnessed)
-        self.screened = screen(witnesses, guests, steps)
-        self.snapshots, self.final = self._take_snapshots(Selector(self.screened, guests), steps)
-        self.history = History(self.snapshots, self.size, steps)
-        self.eras = cache(self.history.eras)
-        self._times = [snapshot.at for snapshot in self.snapshots]
-        self._between = cache(self._between_at)
+    @property
+    def reference(self) -> int | None:
+        return self.roster.reference
 
-    def _take_snapshots(
-        self, selector: Selector, steps: dict[int, list[Jump]]
-    ) -> tuple[list[Snapshot], dict[int, Snapshot]]:
-        """All of them in order of time, and the one that gives each host's verdict."""
-        w, guests = self.screened.witnesses, selector.guests
-        # A guest's evidence is no news of a member, unless the member has no other.
-        ends, peers = np.concatenate([w.cause, w.effect]), np.concatenate([w.effect, w.cause])
-        at, voting = np.tile(w.at, 2), ~guests[peers] & (ends != peers)
-        latest = greatest(ends[voting], at[voting], self.size)
-        latest = np.where(np.isfinite(latest), latest, greatest(ends, at, self.size))
-        known = np.flatnonzero(np.isfinite(latest))
-        for host, jumps in steps.items():
-            latest[host] = max(latest[host], *(jump.before for jump in jumps))
-
-        # Files are solved once; a live collector solves again every few seconds.
-        most = int(np.clip(150_000 / (selector.links + self.size), 8, 32 if self.live else 240))
-        closing = np.sort(_closing_times(latest[known], 6 * most))
-        times = np.unique(np.append(closing, _sample_times(self.screened, most)))
-        verdict_at = np.full(self.size, np.nan)
-        verdict_at[known] = closing[
-            np.minimum(closing.searchsorted(latest[known]), len(closing) - 1)
-        ]
-        snapshots = {t: take(selector, t, self.reference, verdict_at == t) for t in times}
-        return list(snapshots.values()), {h: snapshots[verdict_at[h]] for h in known.tolist()}
+    @property
+    def live(self) -> bool:
+        return any(host.seen_ns for host in self.roster.hosts)
 
     def name(self, key: str) -> str:
         """What the report calls the host of a span's `host` column."""
@@ -145,61 +76,81 @@ class Fleet:
     def moment(self, at: float) -> str:
         return str(self.epoch_ns + round(at))
 
-    def _between_at(self, index: int, host: int) -> tuple[Floats, Floats]:
-        """Bounds on the host's clock minus every other, by hops or by way of the collector."""
-        snapshot = self.snapshots[index]
-        low, high = snapshot.difference(host)
-        below, above = snapshot.direct(self.roster.collector)
-        if snapshot.guests[self.roster.collector]:
-            apart = np.isinf(low) & np.isinf(high)
-            low = np.where(apart, below[host] - above, low)
-            high = np.where(apart, above[host] - below, high)
-        if snapshot.selection.disagreeing[host]:
-            low[host], high[host] = -np.inf, np.inf
-        return low, high
+    def furthest_ns(self) -> Floats:
+        """For each host, the most that it was ever proven to be off."""
+        return np.asarray(-np.append(self.series.bounds.min(0, initial=0), 0)[self.worst])
 
-    def _fleet_times(self, host: int, local: float) -> list[float]:
-        """When the host's clock read `local`: more than once, if it was set back."""
-        eras: list[Era] = self.eras(host)
-        times = [local - float(era.offset(np.array(local - era.shift[0]))) for era in eras]
-        fitting = [t for t, era in zip(times, eras, strict=True) if era.start <= t <= era.end]
-        return fitting or times or [local]
+    def disbelieves(
+        self, host: Ints, doubtful: Flags, gap: Floats, arrived: tuple[Ints, Ints]
+    ) -> Flags:
+        """Which edges are a faulty link's or tracer's. Two clocks in one name are no excuse."""
+        faults = [fault for fault in self.faults if fault.kind != "several_clocks"]
+        crossing: Flags = host[CAUSE] != host[EFFECT]
+        return crossing & covered(faults, host, doubtful, gap, arrived)
 
-    def bounds_at(self, name: str, at_ns: int) -> Bounds:
-        """The host's interval at the reading nearest to when its clock read `at_ns`."""
-        host, history = self.roster.by_name.get(name), self.history
-        if host is None or not len(rows := np.flatnonzero(history.reading[:, host])):
-            return None, None
-        at = self._fleet_times(host, at_ns - self.epoch_ns)[0]
-        row = rows[np.abs(history.as_of[rows, host] - at).argmin()]
-        return interval(history.low[row, host], history.high[row, host])
+    def believed(self, edges: pa.Table) -> Flags:
+        host = np.array([self.roster.numbers(edges[name]) for name in ("cause_host", "host")])
+        arrived = column(edges, "arrived_ns")
+        gap = bounds(edges).astype(float)
+        return ~self.disbelieves(host, column(edges, "doubtful"), gap, (arrived, arrived))
+
+    def violated(self, edges: pa.Table, host: str | None = None) -> Flags:
+        """Which edges are violations; with `host`, those between that host and another."""
+        flags = (bounds(edges) < 0) & self.believed(edges)
+        if host is not None:
+            number = self.roster.by_name.get(host, -2)
+            on = [self.roster.numbers(edges[name]) == number for name in ("cause_host", "host")]
+            flags &= on[CAUSE] != on[EFFECT]
+        return flags
+
+    def visit_at(self, host: int, reading: float) -> int | None:
+        """The host's bounded visit that is nearest to a reading of its clock."""
+        rows = self.series.rows_of(host)
+        rows = rows[intervals.known(self.series.relative[:, rows])]
+        return (
+            int(rows[np.abs(self.series.reading[rows] - reading).argmin()]) if len(rows) else None
+        )
+
+    def against_root(self, host: int, group: Ints, root_time: Floats) -> Floats:
+        if (host,) not in self._timelines:
+            one = self.series[self.series.rows_of(host)]
+            one = one[np.lexsort((one.root_time, one.group))]
+            self._timelines[host,] = Timeline(one.group, one.root_time, one.relative)
+        return self._timelines[host,].at(group, root_time)
+
+    def direct(self, one: int, other: int, reading: float) -> Floats:
+        """One clock minus another when the first read so, by the hops between the two alone."""
+        if (one, other) not in self._timelines:
+            at_ends = self.hops.host == one
+            end, rows = np.nonzero(at_ends & (self.hops.host[::-1] == other))
+            order = np.argsort(self.hops.reading[end, rows])
+            end, rows = end[order], rows[order]
+            sides = np.where(end == [[CAUSE], [EFFECT]], self.hops.gap[rows], np.inf)
+            self._timelines[one, other] = Timeline(end * 0, self.hops.reading[end, rows], sides)
+        return self._timelines[one, other].at(np.zeros(1, np.int64), np.array([reading]))[:, 0]
+
+    def between(self, one: int, other: int, reading: float) -> Floats:
+        """The same by every way there is."""
+        found, series = self.direct(one, other, reading), self.series
+        if (row := self.visit_at(one, reading)) is None:
+            return found
+        elapsed = reading - series.reading[row]
+        # Nothing has measured a clock since its latest step, if that came after its last visit.
+        for host in (one, other):
+            last = series.time[series.rows_of(host)].max(initial=-np.inf)
+            for step in self.steps.get(host, ())[-1:]:
+                since = step.after < series.time[row] + elapsed or (elapsed < 0 and step.by < 0)
+                if since and last < step.before:
+                    return intervals.unknown(1)[:, 0]
+        when = series.group[[row]], series.root_time[[row]] + elapsed
+        by_root = self.against_root(one, *when) + self.against_root(other, *when)[::-1]
+        return intervals.shown_by_either(found, by_root[:, 0])
 
     def difference(self, a: str, b: str, at_ns: int) -> Bounds:
         """Proven bounds on clock `a` minus clock `b`, when `a` read `at_ns`."""
         one, other = self.roster.by_name.get(a), self.roster.by_name.get(b)
-        if one is None or other is None or not self.snapshots:
-            return (0, 0) if a == b else (None, None)
-        low, high = np.inf, -np.inf
-        jumps = self.history.jumps.get(one, []) + self.history.jumps.get(other, [])
-        for at in self._fleet_times(one, at_ns - self.epoch_ns):
-            after = bisect.bisect_left(self._times, at)
-            around = sorted({max(after - 1, 0), min(after, len(self._times) - 1)})
-            found = []
-            for index in around:
-                lows, highs = self._between(index, one)
-                drift = 0 if one == other else 2 * DRIFT * abs(at - self._times[index])
-                span = sorted((at, self._times[index]))
-                if not any(jump.after <= span[1] and span[0] <= jump.before for jump in jumps):
-                    found.append((lows[other] - drift, highs[other] + drift))
-            if not found:
-                return None, None
-            tightest = max(lo for lo, _ in found), min(hi for _, hi in found)
-            # Snapshots that contradict each other have a step between them, on a side unknown.
-            if tightest[0] > tightest[1]:
-                tightest = min(lo for lo, _ in found), max(hi for _, hi in found)
-            low, high = min(low, tightest[0]), max(high, tightest[1])
-        return interval(low, high)
-
-
-def solve(evidence: Evidence, policy: Policy) -> Fleet:
-    return Fleet(evidence, policy)
+        if a == b and not any(fault.hosts == (one,) for fault in self.faults):
+            return 0, 0
+        if one is None or other is None:
+            return None, None
+        return interval(self.between(one, other, at_ns - self.epoch_ns))

@@ -1,5 +1,6 @@
 """The hosts: which keys are one clock, what to call it, and what runs there."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,11 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causaltrace_collector.analysis.arrays import Ints
-from causaltrace_collector.analysis.evidence.tables import COLLECTOR, totalled
+from causaltrace_collector.analysis.arrays import Flags, Ints
+from causaltrace_collector.analysis.evidence import Evidence
+from causaltrace_collector.analysis.evidence.probes import STEADY, UTC, WALL
+from causaltrace_collector.analysis.evidence.tables import totalled
 from causaltrace_collector.table import Flaw, HostSource
 
 COLLECTOR_NAME = "collector"
+# A key such as "node-1 [production]" holds the host's cluster and environment.
+_SCOPED = re.compile(r"(.*) \[[^\[]*\]", re.DOTALL)
 
 
 @dataclass
@@ -23,7 +28,14 @@ class Member:
     services: set[str] = field(default_factory=set)
     pods: set[str] = field(default_factory=set)
     spans: int = 0
+    kindless: int = 0
+    # When its latest span or probe came.
     seen_ns: int = 0
+    # Whether a process on it probes, and when a collector on it last read its clock.
+    probed: bool = False
+    collector_ns: int = 0
+    # What its kernel last claimed: whether it is synchronised, and to within how much.
+    claim: tuple[bool, int] | None = None
     flaws: Counter[Flaw] = field(default_factory=Counter)
     ignored: Counter[str] = field(default_factory=Counter)
     # By run.
@@ -53,35 +65,87 @@ def _boot_names(rows: list[dict[str, Any]]) -> dict[str, str]:
     return names
 
 
-class Roster:
-    """Hosts are numbered in the order of their names. The collector's own clock comes last."""
+def _plain_names(keys: set[str]) -> dict[str, str]:
+    """A host goes without its cluster and environment while no other has its name."""
+    scoped = defaultdict(list)
+    for key in keys:
+        if found := _SCOPED.fullmatch(key):
+            scoped[found[1]].append(key)
+    return {only: name for name, (only, *others) in scoped.items() if not others}
 
-    def __init__(self, table: pa.Table) -> None:
-        rows = totalled(table.drop_columns("period_ns")).to_pylist()
-        boots = _boot_names(rows)
-        members: dict[str, Member] = {}
-        for row in rows:
-            name, source = boots.get(row["host"], row["host"]), HostSource(row["host_source"])
-            member = members.setdefault(name, Member(name, source))
-            member.source = min(member.source, source)
-            member.keys.add(row["host"])
-            member.services.add(row["service"])
-            member.pods.update(filter(None, [row["pod"]]))
-            member.spans += row["span_count"]
-            member.seen_ns = max(member.seen_ns, row["arrived_ns"])
-            if row["flaw"]:
-                member.flaws[Flaw(row["flaw"])] += row["span_count"]
-            if row["ignored"]:
-                member.ignored[row["ignored"]] += row["span_count"]
-            if row["most_dropped"]:
-                run = row["dropping"]
-                member.dropped[run] = max(member.dropped.get(run, 0), row["most_dropped"])
-        self.hosts = [members[name] for name in sorted(members)]
-        self.collector = len(self.hosts)
-        self.names = [*sorted(members), COLLECTOR_NAME]
-        self.by_name = {host.name: number for number, host in enumerate(self.hosts)}
-        self.by_key = {key: n for n, host in enumerate(self.hosts) for key in host.keys}
-        self.by_key[COLLECTOR] = self.collector
+
+def _members(evidence: Evidence) -> list[Member]:
+    spans = totalled(evidence.roster.drop_columns("period_ns")).to_pylist()
+    rows = spans + evidence.probed.sort_by("arrived_ns").to_pylist()
+    names = _plain_names({row["host"] for row in rows}) | _boot_names(rows)
+    members: dict[str, Member] = {}
+    for number, row in enumerate(rows):
+        name, source = names.get(row["host"], row["host"]), HostSource(row["host_source"])
+        member = members.get(name) or members.setdefault(name, Member(name, source))
+        member.source = min(member.source, source)
+        member.keys.add(row["host"])
+        member.services.update(filter(None, [row["service"]]))
+        member.pods.update(filter(None, [row["pod"]]))
+        (_count_spans if number < len(spans) else _count_probes)(member, row)
+    return [members[name] for name in sorted(members)]
+
+
+def _count_spans(member: Member, row: dict[str, Any]) -> None:
+    member.spans += row["span_count"]
+    member.kindless += row["kindless"]
+    member.seen_ns = max(member.seen_ns, row["arrived_ns"])
+    if row["flaw"]:
+        member.flaws[Flaw(row["flaw"])] += row["span_count"]
+    if row["ignored"]:
+        member.ignored[row["ignored"]] += row["span_count"]
+    if row["most_dropped"]:
+        run = row["dropping"]
+        member.dropped[run] = max(member.dropped.get(run, 0), row["most_dropped"])
+
+
+def _count_probes(member: Member, row: dict[str, Any]) -> None:
+    member.seen_ns = max(member.seen_ns, row["arrived_ns"])
+    if row["own"]:
+        member.collector_ns = row["arrived_ns"]
+    else:
+        member.probed = True
+    if row["synchronised"] is not None:
+        member.claim = row["synchronised"], row["claimed_error_ns"] or 0
+
+
+class Roster:
+    """Hosts are numbered in the order of their names. Then come the clocks that are no host's.
+
+    Those are each collector's steady clock, UTC, and the wall clock that old exports were timed on.
+    """
+
+    def __init__(self, evidence: Evidence, reference: str | None) -> None:
+        self.hosts = hosts = _members(evidence)
+        keys = {*pc.unique(evidence.witnesses["host"]).to_pylist()}
+        others = [*sorted(key for key in keys if key.startswith(STEADY) or key == UTC), WALL]
+        self.size = len(hosts) + len(others)
+        self.names = [host.name for host in hosts]
+        self.names += ["UTC" if key == UTC else COLLECTOR_NAME for key in others]
+        self.by_name = {host.name: number for number, host in enumerate(hosts)}
+        self.by_key = {key: n for n, host in enumerate(hosts) for key in host.keys}
+        self.by_key |= {key: n for n, key in enumerate(others, len(hosts))}
+        self.utc = self.by_key.get(UTC)
+
+        def flags(of_hosts: list[bool], of_others: list[bool] | None = None) -> Flags:
+            return np.array(of_hosts + (of_others or [False] * len(others)), bool)
+
+        self.collectors = flags([host.collector_ns > 0 for host in hosts])
+        # The wall clock of the collector that was heard from last.
+        self.collector = max(
+            np.flatnonzero(self.collectors).tolist(),
+            key=lambda number: hosts[number].collector_ns,
+            default=self.by_key[WALL],
+        )
+        self.reference = None if reference is None else self._find(reference)
+        self.steady = flags([False] * len(hosts), [key.startswith(STEADY) for key in others])
+        self.voters = flags([host.source is not HostSource.DEVICE for host in hosts])
+        # A guest is measured, but neither votes nor carries a bound between two others.
+        self.guests = ~self.voters & ~self.steady & (np.arange(self.size) != self.reference)
 
     def numbers(self, keys: pa.ChunkedArray) -> Ints:
         """Each key's host, or -1."""
@@ -89,7 +153,7 @@ class Roster:
         at = pc.index_in(keys, known).fill_null(-1).to_numpy()
         return np.asarray(np.array([*self.by_key.values(), -1])[at])
 
-    def find(self, name: str) -> int | None:
+    def _find(self, name: str) -> int | None:
         """The host of that name, or else the collector, or else the one host of that service."""
         if name in self.by_name:
             return self.by_name[name]

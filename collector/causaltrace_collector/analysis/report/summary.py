@@ -1,25 +1,23 @@
 """The report on a solved fleet."""
 
 import itertools
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
 
 from causaltrace_collector.analysis import wording
-from causaltrace_collector.analysis.causality.edges import bounds
-from causaltrace_collector.analysis.evidence.cells import SECOND
-from causaltrace_collector.analysis.evidence.tables import largest
-from causaltrace_collector.analysis.offsets.fleet import Fleet, interval
-from causaltrace_collector.analysis.offsets.snapshot import Snapshot
+from causaltrace_collector.analysis.arrays import Ints, first_by
+from causaltrace_collector.analysis.evidence import tables
+from causaltrace_collector.analysis.offsets import Fleet, intervals, splits
+from causaltrace_collector.analysis.offsets.fleet import interval
+from causaltrace_collector.analysis.offsets.intervals import AHEAD, BEHIND
+from causaltrace_collector.analysis.offsets.model import TUNING
+from causaltrace_collector.analysis.report import proofs
+from causaltrace_collector.analysis.report.hosts import entries, readings
 from causaltrace_collector.analysis.report.notices import notices
-from causaltrace_collector.analysis.report.verdicts import (
-    Verdicts,
-    edge_ids,
-    edge_kind,
-    proofs,
-    reading,
-    status_of,
-)
+from causaltrace_collector.analysis.report.proofs import edge_ids, edge_kind
+from causaltrace_collector.analysis.report.tallies import Tallies
 from causaltrace_collector.analysis.shapes import (
     ClockReport,
     Difference,
@@ -30,15 +28,15 @@ from causaltrace_collector.analysis.shapes import (
     proven_ns,
 )
 
-# After a step, the rest of a group needs about this long to report and break a seeming tie.
-_SETTLING_NS = 30 * SECOND
+# A host's history has at most about this many readings.
+_READINGS = 400
 
 
 def violations(edges: pa.Table, fleet: Fleet) -> list[Violation]:
     """The violations among the edges, the largest first."""
     found = []
     # Some rows at a time, since a file may have millions.
-    parts = largest(edges.filter(bounds(edges) < 0), None).to_batches(10_000)
+    parts = tables.largest(edges.filter(fleet.violated(edges)), None).to_batches(10_000)
     for row in itertools.chain.from_iterable(part.to_pylist() for part in parts):
         trace_id, span_id, cause_span_id = edge_ids(row)
         found.append(
@@ -55,49 +53,46 @@ def violations(edges: pa.Table, fleet: Fleet) -> list[Violation]:
     return found
 
 
-def _split(verdicts: Verdicts, snapshot: Snapshot, edge: int) -> Split | None:
-    """The two sides of a violated link, unless the rest of the group may yet pick one."""
-    fleet, limit = verdicts.fleet, verdicts.fleet.policy.threshold_ns
-    early, late = int(snapshot.cause[edge]), int(snapshot.effect[edge])
-    low, high = snapshot.difference(early)
-    behind, ahead = low > limit, snapshot.difference(late)[1] < -limit
-    ahead &= ~behind
-    group = (snapshot.group == snapshot.group[early]) & ~snapshot.guests
-    settling = (snapshot.selection.cut_at[group] > snapshot.at - _SETTLING_NS).any()
-    if settling and (ahead | behind).sum() < group.sum():
-        return None
-    sides = [[fleet.roster.names[h] for h in np.flatnonzero(side)] for side in (ahead, behind)]
-    least, most = interval(low[late], high[late])
+def _largest_violations(fleet: Fleet) -> pa.Table:
+    """Where a faulty link has crowded the others out of the list, their witnesses stand in."""
+    listed, witnesses = fleet.evidence.violations, fleet.evidence.witnesses
+    if len(listed) < tables.MAX_VIOLATIONS or fleet.believed(listed).all():
+        return listed
+    more = tables.without(witnesses.select(listed.column_names), listed)
+    both = pa.concat_tables([listed, more])
+    return tables.largest(both.filter(fleet.violated(both)))
+
+
+def _split(fleet: Fleet, split: splits.Split) -> Split:
+    series, names = fleet.series, fleet.roster.names
+    first, second = split.visits
+    ahead, behind = (sorted(names[host] for host in side) for side in (split.ahead, split.behind))
+    most = fleet.between(series.host[first], series.host[second], series.reading[first])[AHEAD]
+    low, high = interval((-split.low, most if most >= split.low else np.inf))
+    if split.hop is None:
+        hops = proofs.bounding(fleet)[[BEHIND, AHEAD], series.host[[first, second]]]
+    else:
+        hops = np.array([split.hop])
+    if (
+        np.isfinite(series.seeming[:, [first, second]]).all()
+        and (series.seeming[:, [first, second]] >= 0).all()
+    ):
+        why = "neither side has a majority. Name a clock that you trust with --reference"
+        why += ", or time servers with --ntp" * fleet.live
+    else:
+        why = "too little other traffic has measured them to say which is wrong"
+    seen_ns = series.arrived_ns[[first, second]].min()
     return Split(
-        group=verdicts.group(snapshot, early),
-        ahead=sides[0],
-        behind=sides[1],
-        low_ns=round(low[late]),
-        high_ns=most,
-        proof=proofs(fleet, snapshot.selection.best[[edge]]),
-        text=f"{wording.listed(sides[0])} {'runs' if len(sides[0]) == 1 else 'run'} "
-        f"{wording.offset(least, most)} of {wording.listed(sides[1])}, and neither side has a "
-        "majority. Name a clock that you trust with --reference.",
+        group=int(series.group[first]),
+        ahead=ahead,
+        behind=behind,
+        low_ns=low or 0,
+        high_ns=high,
+        proof=proofs.described(fleet, hops[hops >= 0]),
+        text=f"{wording.listed(ahead)} {'runs' if len(ahead) == 1 else 'run'} "
+        f"{wording.against(wording.offset(low, high), wording.listed(behind))}, and {why}.",
+        seen_ns=str(seen_ns) if seen_ns else None,
     )
-
-
-def _splits(verdicts: Verdicts) -> list[Split]:
-    fleet = verdicts.fleet
-    undecided = np.zeros(fleet.size, bool)
-    undecided[[h for h in fleet.final if status_of(fleet, h) == "unknown"]] = True
-    splits = []
-    for snapshot in sorted(set(fleet.final.values()), key=lambda s: -s.at):
-        weight = snapshot.selection.weight
-        beyond = snapshot.inner & (weight < -fleet.policy.threshold_ns)
-        judged = undecided & [fleet.final.get(h) is snapshot for h in range(fleet.size)]
-        beyond &= undecided[snapshot.cause] & undecided[snapshot.effect]
-        beyond &= judged[snapshot.cause] | judged[snapshot.effect]
-        for edge in np.flatnonzero(beyond)[np.argsort(weight[beyond])].tolist():
-            host = snapshot.cause[edge]
-            if undecided[host]:
-                undecided[snapshot.group == snapshot.group[host]] = False
-                splits.append(_split(verdicts, snapshot, edge))
-    return [split for split in splits if split]
 
 
 def _worst_first(host: Host) -> tuple[bool, bool, int, bool, str]:
@@ -111,35 +106,59 @@ def _worst_first(host: Host) -> tuple[bool, bool, int, bool, str]:
 
 
 def report(fleet: Fleet) -> ClockReport:
-    verdicts = Verdicts(fleet)
-    members, orphans = fleet.roster.hosts, max(verdicts.counts["", "orphans"], 0)
+    tallies, roster = Tallies(fleet), fleet.roster
+    every, contested = entries(fleet, tallies), [_split(fleet, split) for split in fleet.splits]
+    sides = {name for split in contested for name in split["ahead"] + split["behind"]}
+    hosts = [
+        entry
+        for entry, member in zip(every, roster.hosts, strict=True)
+        if member.spans or member.probed or entry["status"] == "skewed" or member.name in sides
+    ]
+    standards = Counter(entry["standard"] for entry in every if entry["as_of_ns"])
     return ClockReport(
-        spans=sum(member.spans for member in members),
-        traces=verdicts.counts["", "traces"],
-        violation_count=verdicts.violation_count,
-        orphans=orphans,
+        spans=sum(member.spans for member in roster.hosts),
+        traces=tallies.traces,
+        violation_count=tallies.violation_count,
+        orphans=tallies.orphans,
         threshold_ns=fleet.policy.threshold_ns,
-        reference=None if fleet.reference is None else fleet.roster.names[fleet.reference],
-        hosts=sorted(verdicts.hosts(list(range(len(members)))), key=_worst_first),
-        violations=violations(fleet.evidence.violations, fleet),
-        links=verdicts.links,
-        splits=_splits(verdicts),
-        notices=list(notices(fleet, orphans)),
+        reference=None if fleet.reference is None else roster.names[fleet.reference],
+        standard=max(standards, key=standards.__getitem__, default="fleet time"),
+        hosts=sorted(hosts, key=_worst_first),
+        collectors=[entry for entry in every if entry["collector"]],
+        violations=violations(_largest_violations(fleet), fleet),
+        links=tallies.links,
+        splits=contested,
+        notices=list(notices(fleet, hosts, tallies.orphans)),
     )
 
 
 def host_detail(fleet: Fleet, whole: ClockReport, name: str) -> HostDetail | None:
     """`whole` is the fleet's report."""
-    if (entry := next((one for one in whole["hosts"] if one["host"] == name), None)) is None:
+    listed = whole["hosts"] + whole["collectors"]
+    if (entry := next((one for one in listed if one["host"] == name), None)) is None:
         return None
-    host = fleet.roster.by_name[name]
-    readings = [
-        reading(fleet, host, row) for row in np.flatnonzero(fleet.history.reading[:, host]).tolist()
-    ]
-    peers = []
-    if snapshot := fleet.final.get(host):
-        (lows, highs), (below, above) = snapshot.difference(host), snapshot.direct(host)
-        for peer in np.flatnonzero((np.isfinite(below) | np.isfinite(above))[:-1]):
-            low, high = interval(max(lows[peer], -above[peer]), min(highs[peer], -below[peer]))
-            peers.append(Difference(host=fleet.roster.names[peer], low_ns=low, high_ns=high))
-    return HostDetail(**entry, history=readings, peers=peers)
+    host, series, peers = fleet.roster.by_name[name], fleet.series, []
+    rows = series.rows_of(host)
+    met = np.unique(fleet.hops.host[::-1][fleet.hops.host == host])
+    for peer in met[met < len(fleet.roster.hosts)].tolist():
+        # The narrowest that the last few visits with this peer give.
+        visits = np.unique(fleet.ends[(fleet.hops.host == host) & (fleet.hops.host[::-1] == peer)])
+        found = np.array(
+            [fleet.direct(host, peer, at) for at in series.reading[visits[-3:]].tolist()]
+        ).T
+        found = found[:, ~intervals.apart(found, found[:, -1:])]
+        low, high = interval(found[:, found.sum(0).argmin()])
+        peers.append(Difference(host=fleet.roster.names[peer], low_ns=low, high_ns=high))
+    return HostDetail(**entry, history=readings(fleet, _telling(fleet, rows)), peers=peers)
+
+
+def _telling(fleet: Fleet, rows: Ints) -> Ints:
+    """Few enough of a host's visits to draw: the narrowest of each stretch, and those at a move."""
+    series = fleet.series
+    rows = rows[intervals.known(series.bounds[:, rows])]
+    bounds, places = series.bounds[:, rows], np.arange(len(rows))
+    stretch = places * _READINGS // max(len(rows), _READINGS)
+    narrowest = first_by(stretch, places, [np.minimum(bounds, 1e30).sum(0)])
+    moved = np.flatnonzero(intervals.apart(bounds[:, 1:], bounds[:, :-1] + TUNING.unseen_move_ns))
+    moved = moved if len(moved) < _READINGS / 4 else moved[:0]
+    return rows[np.union1d(narrowest, np.append(moved, moved + 1))]

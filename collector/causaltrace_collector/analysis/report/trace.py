@@ -10,7 +10,9 @@ from causaltrace_collector.analysis.causality.graph import Graph
 from causaltrace_collector.analysis.causality.tree import critical_path, in_tree_order
 from causaltrace_collector.analysis.offsets import Fleet
 from causaltrace_collector.analysis.offsets.correction import shifts
-from causaltrace_collector.analysis.report.verdicts import edge_kind
+from causaltrace_collector.analysis.offsets.fleet import interval
+from causaltrace_collector.analysis.offsets.intervals import AHEAD, BEHIND
+from causaltrace_collector.analysis.report.proofs import edge_kind
 from causaltrace_collector.analysis.shapes import (
     Lane,
     Trace,
@@ -22,13 +24,13 @@ _KINDS = {kind.value: kind.name.lower() for kind in Kind}
 _FLAWS = {flaw.value: flaw.name.lower() for flaw in Flaw if flaw}
 
 
-def _culprit(fleet: Fleet, cause_host: str, host: str, at_ns: int) -> str:
-    """Which clock explains a violation, as far as that is proven."""
+def _culprit(fleet: Fleet, cause_host: str, cause_ns: int, host: str, at_ns: int) -> str:
+    """Which clock explains a violation, as far as that is proven. Times are as recorded."""
     blamed = []
-    for name, ahead in ((host, False), (cause_host, True)):
-        low, high = fleet.bounds_at(name, at_ns + (fleet.difference(name, host, at_ns)[0] or 0))
-        if (low or 0) > 0 if ahead else (high or 0) < 0:
-            blamed.append(f"{name} runs {wording.offset(low, high)}")
+    for name, reading_ns, side in ((host, at_ns, AHEAD), (cause_host, cause_ns, BEHIND)):
+        row = fleet.visit_at(fleet.roster.by_name.get(name, -1), reading_ns - fleet.epoch_ns)
+        if row is not None and fleet.series.bounds[side, row] < 0:
+            blamed.append(f"{name} runs {wording.offset(*interval(fleet.series.bounds[:, row]))}")
     if blamed:
         return " and ".join(blamed)
     low, high = fleet.difference(host, cause_host, at_ns)
@@ -54,7 +56,8 @@ def _violations(
             what = "it started" if cause.span == effect.span else "the event that led to it"
             text = f"came {by} before {what}, on one host; the clock stepped, or the tracer is off"
         else:
-            why = culprit(cause_host, host, effect.at_ns // 10**8 * 10**8)
+            sent_ns, received_ns = (event.at_ns // 10**8 * 10**8 for event in (cause, effect))
+            why = culprit(cause_host, sent_ns, host, received_ns)
             text = f"received {by} before it was sent; {why}"
         found.append(
             TraceViolation(
@@ -72,6 +75,7 @@ def _violations(
 
 
 def trace(graph: Graph, fleet: Fleet) -> Trace:
+    """`graph` has only the edges that the fleet believes."""
     table = graph.spans
     spans = table.select(["span_id", "parent_id", "name", "kind", "error", "flaw"]).to_pydict()
     trace_id = f"{table['trace_hi'][0].as_py():016x}{table['trace_lo'][0].as_py():016x}"

@@ -20,7 +20,7 @@ def _edges(rule: rules.Rule) -> str:
         f"CAST({sql(value)} AS {TYPES[cells.NOTABLE.field(name).type]}) AS {name}"
         for name, value in rules.columns(rule, _CAUSE, _EFFECT).items()
     )
-    every = "*, cityHash64(service, instance) AS run"
+    every = "*, intDiv(cityHash64(service, instance), 4) * 2 + (instance <> '') AS run"
     same_key = f"OVER (PARTITION BY {', '.join(rule.keys)})"
     siblings = f", count(*) {same_key} AS siblings, sum(NOT fresh) {same_key} AS earlier_siblings"
     return f"""SELECT {columns}
@@ -33,7 +33,11 @@ def _edges(rule: rules.Rule) -> str:
 
 def _needed(run: Run) -> list[rules.Rule]:
     """The rules that have an effect here. Joining for the others would cost more than asking."""
-    asked = (f"EXISTS (SELECT 1 {_effects(rule)}) AS r{n}" for n, rule in enumerate(rules.RULES))
+    # As a column, EXISTS is wrongly false on ClickHouse 25.8.
+    asked = (
+        f"(SELECT count(*) FROM (SELECT 1 {_effects(rule)} LIMIT 1)) AS r{n}"
+        for n, rule in enumerate(rules.RULES)
+    )
     (found,) = run(f"SELECT {', '.join(asked)}").to_pylist()
     return [rule for rule, needed in zip(rules.RULES, found.values(), strict=True) if needed]
 
@@ -43,9 +47,9 @@ def notable(run: Run) -> pa.Table:
     if not (needed := _needed(run)):
         return cells.NOTABLE.empty_table()
     found = run(
-        f"""SELECT * EXCEPT (soft_ns) FROM (
+        f"""SELECT * FROM (
             SELECT *, row_number() OVER cell AS place, first_value(trace_lo) OVER cell AS best,
-                lag(trace_lo) OVER cell AS previous, min(soft_ns) OVER whole AS softest_ns,
+                lag(trace_lo) OVER cell AS previous,
                 if(place = 1, sum(change) OVER whole, 0) AS edges,
                 if(place = 1, sum({sql(cells.calls_added(_SPAN))}) OVER whole, 0) AS calls
             FROM ({" UNION ALL ".join(map(_edges, needed))}) WHERE {sql(cells.counted(_SPAN))}
@@ -54,5 +58,5 @@ def notable(run: Run) -> pa.Table:
                 whole AS (cell ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING))
         WHERE place = 1 OR (previous = best AND trace_lo <> best)
             OR {sql(cells.always_notable(_SPAN))}"""
-    ).rename_columns({"softest_ns": "soft_ns"})
+    )
     return found.select(cells.NOTABLE.names).cast(cells.NOTABLE)
