@@ -21,6 +21,7 @@ SERVICES = {
     "shipping": Machine("shipping-1", 2000 * _MS),
     "storage": Machine("storage-1"),
     "mailer": Machine("mailer-1"),
+    "reports": Machine("reports-1", -30_000 * _MS),
 }
 
 # Each service's base URL.

@@ -48,8 +48,9 @@ def print_outcome(report: Any, url: str) -> None:
     console.print("", table, "")
     say(
         console,
-        f"The collector was not told the set offsets. It found them from {report['spans']:,} "
-        f"spans, in which {report['violation_count']:,} effects seem to precede their causes.",
+        f"The collector was not told the set offsets. It found them by probes and from "
+        f"{report['spans']:,} spans, in which {report['violation_count']:,} effects seem to "
+        "precede their causes.",
     )
     print_findings(report)
     console.print()

@@ -56,6 +56,7 @@ def run_collector(lifeline: Connection, port: int) -> None:
 
     with folder, open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
         _detach(lifeline, shut_down)
+        os.environ["OTEL_RESOURCE_ATTRIBUTES"] = "host.name=collector-1"
         from causaltrace_collector.cli import main
 
         flags = ["--data", folder.name, "--port", str(port), "--alert-after", "5s"]

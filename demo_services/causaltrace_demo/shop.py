@@ -129,6 +129,10 @@ class Shop:
 
         return FastAPI(lifespan=lifespan)
 
+    def reports(self) -> FastAPI:
+        """It calls nobody and nobody calls it, so only its probes can show its clock."""
+        return FastAPI()
+
     async def _mail_receipts(self) -> None:
         while True:
             # Under compose, storage may start after us.

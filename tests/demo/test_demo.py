@@ -82,7 +82,8 @@ def test_every_interval_contains_the_offset_that_was_set(shown):
     for host in hosts.values():
         assert host["low_ns"] <= host["set_offset_ns"] <= host["high_ns"]
     assert {name for name, host in hosts.items() if host["status"] == "skewed"} == {
-        *("payments-1", "shipping-1")
+        "reports-1",
+        *("payments-1", "shipping-1"),
     }
 
 

@@ -89,4 +89,4 @@ def test_the_demo_runs_from_a_git_url(tmp_path, repository):
     environment = Environment(tmp_path, f"causaltrace[collector] @ git+{repository.as_uri()}")
     report = json.loads(environment.causaltrace("demo", "--seconds", 1, "--json").stdout)
     skewed = {host["host"] for host in report["hosts"] if host["status"] == "skewed"}
-    assert skewed == {"payments-1", "shipping-1"}
+    assert skewed == {"payments-1", "shipping-1", "reports-1"}
