@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 NAMES = [
-    *("middleware", "served", "imports"),
+    *("middleware", "adapters", "paging", "probes", "memory", "served", "imports"),
     *("ingest", "queries", "evaluation", "analyze", "clickhouse"),
     *("viewer", "wide", "writes", "accuracy", "soundness"),
 ]

@@ -40,6 +40,8 @@ def test_every_interval_is_tight_and_holds_the_true_offset(tmp_path):
             hosts = served.hosts()
             assert all(contains(hosts[name], OFFSETS_MS[name]) for name in hosts), hosts
             peers = {peer["host"]: peer for peer in served.get("/api/hosts/search-1")["peers"]}
+            if "web-1" not in peers:
+                return False
             assert contains(peers["web-1"], -3)
             return (
                 max(map(width_ns, hosts.values())) <= 4 * MS
