@@ -63,7 +63,7 @@ class Source:
         self._finder = Finder(store, retention_ns)
         self._evaluation = Paced(self._evaluate, load)
         self._findings = Paced(self._find, load)
-        self._graph: tuple[tuple[int, int], Graph] | None = None
+        self._graph: tuple[tuple[int, int, bytes], Graph] | None = None
 
     def evaluation(self, covering_ns: int = 0) -> Evaluation:
         """While spans stream in, a recent one will do, unless it is from before `covering_ns`."""
@@ -83,13 +83,16 @@ class Source:
             spans = self.store.traces([trace_id], CORE)
         if not spans.num_rows:
             return None
-        key, size = (trace_id, spans.num_rows), costs.graph_bytes(spans)
+        budget.charge(costs.answer_bytes(spans))
+        edges = edges_of(spans)
+        believed = self.fleet(spans).believed(edges)
+        # A link may be found faulty, or cleared, after the graph was made.
+        key, size = (trace_id, spans.num_rows, believed.tobytes()), costs.graph_bytes(spans)
         if (kept := self._graph) and kept[0] == key:
-            budget.charge(costs.answer_bytes(spans))
             return kept[1]
         kept = self._graph = None
-        budget.charge(size + costs.answer_bytes(spans))
-        graph = Graph(spans, edges_of(spans))
+        budget.charge(size)
+        graph = Graph(spans, edges.filter(believed))
         self._graph = key, graph
         budget.keep(graph, size, self._forget_graph, cheap=True)
         return graph
