@@ -42,8 +42,9 @@ class _Stamped(NamedTuple):
 class _LinkedGraph(Graph):
     """Its event ids begin with the trace's, since span ids are unique only within a trace."""
 
-    def __init__(self, spans: pa.Table) -> None:
-        super().__init__(spans, edges_of(spans))
+    def __init__(self, spans: pa.Table, fleet: Fleet) -> None:
+        edges = edges_of(spans)
+        super().__init__(spans, edges.filter(fleet.believed(edges)))
         self.rows: list[Row] = self.spans.select(_DESCRIBING).to_pylist()
         traces = (trace_of(self.rows[event.span]) for event in self.events)
         self.ids = [f"{trace:032x}/{own}" for trace, own in zip(traces, self.ids, strict=True)]
@@ -69,7 +70,9 @@ class _LinkedGraph(Graph):
 def order(store: Store, fleet: Fleet, a: str, b: str) -> Order:
     """Raises `BadInput` for a malformed reference, and its subclass `NotStored` for an unknown."""
     references = resolve(store, a), resolve(store, b)
-    graph = _LinkedGraph(_with_linked(store, {reference.trace_id for reference in references}))
+    graph = _LinkedGraph(
+        _with_linked(store, {reference.trace_id for reference in references}), fleet
+    )
     ones, others = map(graph.named, references)
     one, other = ones[0], others[0]
     ordering = graph.order(one, other)

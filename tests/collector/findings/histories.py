@@ -44,6 +44,9 @@ class KnownFleet:
     def name(self, host):
         return host
 
+    def believed(self, edges):
+        return pa.array([True] * len(edges), pa.bool_())
+
     def difference(self, a, b, at_ns):
         if a == b:
             return 0, 0
