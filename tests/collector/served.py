@@ -61,10 +61,10 @@ def call(client, server, skew_ns=0, at_ns=None):
     return [asked, dataclasses.replace(served, name="GET /", attributes=ok)]
 
 
-def calls(client, server, skew_ns=0, count=20):
-    """`count` such calls, 10 ms apart and ending now."""
-    now_ns = time.time_ns()
-    return [s for n in range(count) for s in call(client, server, skew_ns, now_ns - n * 10 * MS)]
+def calls(client, server, skew_ns=0, count=20, ago_ns=0):
+    """`count` such calls, 10 ms apart and ending `ago_ns` before now."""
+    last_ns = time.time_ns() - ago_ns
+    return [s for n in range(count) for s in call(client, server, skew_ns, last_ns - n * 10 * MS)]
 
 
 def _attributes(values):

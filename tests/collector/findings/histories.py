@@ -14,7 +14,7 @@ from causaltrace_collector.table import SCHEMA, HostSource, Kind
 
 MS = 10**6
 SECOND = 10**9
-EPOCH_NS = 1_800_000_000 * SECOND
+EPOCH_NS = 1_700_000_000 * SECOND
 
 
 def table(rows):

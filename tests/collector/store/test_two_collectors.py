@@ -30,7 +30,9 @@ def test_they_give_the_answers_of_one_and_each_alert_once(tmp_path, new_database
     history.tell(ahead, right)
     history.write(right, "user/42")
     spans = [*map(otlp, history.events), *retried_stock_call()]
-    spans += calls("web-1", "api-1") + calls("web-1", "api-2") + calls("web-1", "cache-1", 300 * MS)
+    # No span ends after it arrives, which would be evidence that depends on when it is sent.
+    skews = {"api-1": 0, "api-2": 0, "cache-1": 300 * MS}
+    spans += [s for host, ns in skews.items() for s in calls("web-1", host, ns, ago_ns=SECOND)]
     trace_ids = [spans[0].trace_id, spans[-1].trace_id]
     with collector(tmp_path) as alone:
         alone.send(spans)
@@ -53,7 +55,7 @@ def test_they_give_the_answers_of_one_and_each_alert_once(tmp_path, new_database
             # The leader goes. Its successor sends a new alert, and does not repeat the old.
             first.process.terminate()
             first.process.wait()
-            skews = {"api-1": 0, "api-2": 0, "cache-1": 300 * MS, "mail-1": -300 * MS}
+            skews["mail-1"] = -300 * MS
             second.send([s for host, ns in skews.items() for s in calls("web-1", host, ns)])
             eventually(lambda: fired("mail-1"), 120)
     assert (fired("cache-1"), fired("mail-1")) == (1, 1)
