@@ -1,7 +1,7 @@
 """How long a live collector takes to solve its evidence and write the report.
 
 The traced fleets are the simulator's (about two links a host, mostly two-way). In the probed fleet
-one host in fifty is wrong, round trips take 0.2 to 20 ms, and each host is probed every 100 s,
+one host in fifty is wrong, round trips take 0.2 to 20 ms, and each host is probed every 200 s,
 which is the pace that a collector sets for so many. Evidence is thinned as a store thins it. There
 is no peer: no other tool gives hosts' offsets.
 """
@@ -42,7 +42,7 @@ def traced(hosts: int, traces: int) -> Evidence:
     return evidence_of(spans).thinned(EPOCH + SECONDS * SECOND)
 
 
-def probed(hosts: int, seconds: int = 1_000, every_s: int = 100) -> tuple[list[Clock], Evidence]:
+def probed(hosts: int, seconds: int = 1_000, every_s: int = 200) -> tuple[list[Clock], Evidence]:
     rng, clocks, probes = random.Random(hosts), [], []
     for number in range(hosts):
         clock = Clock(rng.gauss(0, MS), ppm=rng.uniform(-2, 2))
