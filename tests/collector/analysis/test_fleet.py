@@ -221,3 +221,11 @@ def test_in_random_fleets_no_healthy_host_is_accused_and_every_miss_has_a_stated
     counts, faults = judge(seed, most_hosts=40)
     assert counts["intervals"] > 0
     assert faults == []
+
+
+def test_a_peer_that_is_set_back_does_not_turn_its_last_calls_into_a_burst_that_accuses():
+    assert judge(756)[1] == []
+
+
+def test_a_relay_s_delays_are_not_borne_out_by_another_peer_s_skew_of_roughly_their_size():
+    assert judge(939)[1] == []

@@ -25,9 +25,6 @@ from causaltrace_collector.analysis.offsets.intervals import SIDES, apart, beyon
 from causaltrace_collector.analysis.offsets.median import Offsets
 from causaltrace_collector.analysis.offsets.model import TUNING
 
-# Two offsets are alike if they differ by less than this share.
-_ALIKE = 0.1
-
 
 @dataclass(frozen=True)
 class Case:
@@ -82,20 +79,28 @@ def _impossible(case: Case, rows: Ints, supposed: Floats, right: Flags) -> Flags
     return recording.excludes(supposed) | (prompt & far)
 
 
-def _in_a_burst(case: Case, hops: Ints, side: int, level: float) -> Flags:
+def _time_to(case: Case, among: Flags, rows: Ints) -> Floats:
+    """How long it is from each of these visits to its host's nearest visit `among` the others."""
+    host, at, others = case.visits.host, case.placed.at, np.flatnonzero(among)
+    others = others[np.lexsort((at[others], host[others]))]
+    around = neighbours(host[others], at[others], host[rows], at[rows])
+    return np.asarray(np.abs(np.append(at[others], np.inf)[[*around]] - at[rows]).min(0))
+
+
+def _in_a_burst(case: Case, hops: Ints, side: int, level: float, proven: Flags) -> Flags:
     """Whether these hops are of many calls at once, by a host that was not right just before.
 
-    The story then needs the peer to have moved just as the burst began.
+    The story then needs the peer to have moved just as the burst began, unless the peer is seen to
+    be off that way at about the time.
     """
-    visits, at, mine = case.visits, case.placed.at, case.ends[side, hops]
-    clear = np.flatnonzero(case.offsets.bounds[1 - side] <= level)
-    clear = clear[np.lexsort((at[clear], visits.host[clear]))]
-    around = neighbours(visits.host[clear], at[clear], visits.host[mine], at[mine])
-    since = np.abs(np.append(at[clear], np.inf)[[*around]] - at[mine]).min(0)
+    mine, theirs, bounds = case.ends[side, hops], case.ends[1 - side, hops], case.offsets.bounds
+    about = SECOND - case.hops.gap[hops].clip(max=0)
+    was_right = _time_to(case, bounds[1 - side] <= level, mine) <= about
+    peer_was_off = ~proven[theirs] & (_time_to(case, bounds[1 - side] < -level, theirs) <= about)
     # A recording of a moment is all one burst.
     brief = (case.placed.ends - case.placed.begins)[mine] < 2 * SECOND
-    many = (case.hops.calls[hops] > 3) | (brief & (case.offsets.bounds[side, mine] < -level))
-    return np.asarray(many & (since > SECOND - case.hops.gap[hops].clip(max=0)))
+    many = (case.hops.calls[hops] > 3) | (brief & (bounds[side, mine] < -level))
+    return np.asarray(many & ~was_right & ~peer_was_off)
 
 
 def _refuted(
@@ -123,7 +128,7 @@ def _refuted(
     fails = _distinct(which[trusted], trace[trusted], size)
     implied = np.minimum(gap + np.where(off, standing, 0)[rows], -1)
     order = np.lexsort((implied, which))
-    alike = np.diff(np.log(-implied[order]), prepend=0) > -_ALIKE
+    alike = np.diff(np.log(-implied[order]), prepend=0) > -TUNING.alike
     alike &= ~starts(which[order]) & starts(peer[order]) & starts(trace[order])
     fails[which[order][alike]] = True
 
@@ -155,7 +160,7 @@ def _refuted(
     fails[contradict(np.ones(len(rows), bool), supposed, 0)] = True
     # Hops that cannot well have happened when the host says are tried at the peer's time.
     impossible = _impossible(case, mine[rows], supposed, right & ~beyond(seeming, level))
-    impossible |= _in_a_burst(case, rows, side, level)
+    impossible |= _in_a_burst(case, rows, side, level, proven)
     fails[contradict(impossible, case.placed.at[theirs[rows]], SECOND)] = True
     return fails
 

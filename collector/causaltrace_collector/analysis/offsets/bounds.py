@@ -141,12 +141,14 @@ def _propagate(
     return own, np.where(intervals.apart(held, held_before), np.maximum(held, held_before), held)
 
 
-def _reach_the_rest(visits: Visits, ends: Ints, gaps: Floats, held: Floats) -> Floats:
+def _reach_the_rest(
+    visits: Visits, ends: Ints, gaps: Floats, held: Floats, recording: Recording
+) -> Floats:
     """Bounds the hosts that no vouching reaches, by peers taken not to have moved since measured.
 
     Where no two hosts meet twice, nobody is measured both before and after a hop. A host that
     agrees with such a peer is right but for a coincidence, and one that does not still has to stand
-    trial.
+    trial. What lies before or after the root's life is left for another root.
     """
     series, held = (visits.host, visits.reading), held.copy()
     for _ in range(TUNING.most_rounds):
@@ -157,6 +159,8 @@ def _reach_the_rest(visits: Visits, ends: Ints, gaps: Floats, held: Floats) -> F
         asked = np.unique(ends[:, rows])
         timeline = intervals.Timeline(*series, np.where(bounded, held, np.inf))
         presumed[:, asked] = timeline.at(visits.host[asked], visits.reading[asked])
+        at = visits.reading - np.clip(0, -presumed[BEHIND], presumed[AHEAD])
+        presumed[:, recording.excludes(at, TUNING.succession_ns)] = np.inf
         own = passed_on(presumed, ends[:, rows], gaps[:, rows])
         new = ~reached & np.isfinite(own.sum(0))
         if not new.any():
@@ -176,7 +180,7 @@ def _place(
     recording = recording_of(group, visits.reading, is_root, roster.size)
     others = _OtherTimes(visits, ends, gaps, recording)
     own, held = _propagate(visits, ends, gaps, is_root, others)
-    held = _reach_the_rest(visits, ends, gaps, held)
+    held = _reach_the_rest(visits, ends, gaps, held, recording)
     # The padding keeps soft bounds, which may be a little wrong, from contradicting each other.
     soft = _propagate(visits, ends, gaps + (hops.soft - hops.gap + NOISE_NS), is_root, others)[1]
     guess = guess_offsets(visits, held, soft, limit_ns)

@@ -195,14 +195,14 @@ def _widths(hops: Hops, replies: Hops) -> Floats:
     )
 
 
-def _echoed(hops: Hops, host: Ints, vouching: Flags) -> Flags:
-    """Whether another trace has a violation of about this size at the same host."""
-    size, found = np.log2(-hops.gap), np.zeros(len(host), bool)
+def _echoed(hops: Hops, host: Ints, vouching: Flags, within: Floats) -> Flags:
+    """Whether another trace has a violation at the same host, of a size `within` this factor."""
+    size, found = np.log(-hops.gap), np.zeros(len(host), bool)
     rows = np.flatnonzero(vouching)[np.lexsort((size[vouching], host[vouching]))]
     for nearest in intervals.neighbours(host[rows], size[rows], host, size) if len(rows) else ():
         for step in range(-2, 3):
             other = rows[(nearest + step).clip(0, len(rows) - 1)]
-            alike = (host[other] == host) & (np.abs(size[other] - size) < 1)
+            alike = (host[other] == host) & (np.abs(size[other] - size) < np.log(within))
             found |= alike & (hops.trace[other] != hops.trace)
     return found
 
@@ -217,10 +217,14 @@ def borne_out(hops: Hops) -> tuple[Flags, list[Fault]]:
     doubtful, replies = violated.doubtful, violated[violated.doubtful]
     width = _widths(hops, replies)
     straight, scattered = _in_line(replies, width, replies.link, replies.reading[EFFECT])
+    # A reply's call says more closely what offset a firm violation has to show.
+    within = np.full(len(rows), 2.0)
+    within[doubtful] = np.minimum(1 + TUNING.alike + np.abs(width / replies.gap), 2)
     for end in (CAUSE, EFFECT):
-        firm = _echoed(violated, violated.host[end], ~doubtful)
+        host = violated.host[end]
+        firm = _echoed(violated, host, ~doubtful, within)
         in_line = _in_line(replies, width, replies.host[end], replies.reading[1 - end])[0]
-        borne[end, rows] = firm | (~doubtful & _echoed(violated, violated.host[end], doubtful))
+        borne[end, rows] = firm | (~doubtful & _echoed(violated, host, doubtful, within))
         borne[end, rows[doubtful]] |= straight | in_line
     late = replies[scattered & ~borne[:, rows[doubtful]].any(0)]
     return borne, list(_named("late_replies", late.host, late, np.zeros(len(late.row))))

@@ -61,6 +61,9 @@ class Tuning:
     # Stock replies accuse only once a relay's delays would agree as well with less than this
     # chance. Larger names a seldom-called server sooner, and is fooled more often.
     by_chance: float = 1e-5
+    # Two offsets are alike if they differ by less than this share. Larger names a slewing clock
+    # sooner, and takes more coincidences for one cause.
+    alike: float = 0.1
     # A clock that seems to change direction this often within its memory is not one clock.
     erratic_turns: int = 6
     # Limits on work, past which older evidence is sampled and the median is taken less often.
