@@ -12,6 +12,7 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from tests.collector.served import MS, PROTOBUF, Span, call, calls, collector, protobuf, request
+from tests.programs import eventually
 
 JSON = {"content-type": "application/json"}
 
@@ -215,12 +216,19 @@ def test_a_timed_export_bounds_its_host_against_the_collector(served):
         return time.time_ns() + 700 * MS
 
     previous = ""
-    for _ in range(10):
+
+    def export_and_see_both_bounds():
+        nonlocal previous
         span = Span("timed-1", host_clock(), host_clock())
         headers = PROTOBUF | {"causal-export": f"{host_clock()}{previous}"}
         response = served.http.post("/v1/traces", content=protobuf([span]), headers=headers)
         previous = f";{response.headers['causal-answered']};{host_clock()}"
-    difference = served.hosts()["timed-1"]["from_collector"]
+        # An exporter sends about once a second.
+        time.sleep(1)
+        difference = served.hosts()["timed-1"]["from_collector"]
+        return difference and None not in difference.values() and difference
+
+    difference = eventually(export_and_see_both_bounds)
     assert 0 < difference["low_ns"] <= 700 * MS <= difference["high_ns"]
 
 
