@@ -3,7 +3,7 @@ import time
 
 from playwright.sync_api import expect
 
-from tests.collector.served import MS, call, calls
+from tests.collector.served import MS, call, calls, collector
 from tests.viewer import fleets
 from tests.viewer.browser import assert_accessible
 
@@ -73,3 +73,12 @@ def test_a_thousand_hosts_fit_one_short_page_with_the_worst_first(page, empty):
     page.keyboard.press("/")
     page.keyboard.type("svc3-999")
     expect(names).to_have_text(["svc3-999"])
+
+
+def test_the_all_clear_is_withdrawn_while_no_evidence_arrives(page, tmp_path):
+    with collector(tmp_path, "--alert-silence", "5s") as served:
+        served.send([span for host in ("db-1", "db-2") for span in calls("web-1", host, ago_ns=MS)])
+        page.goto(served.url)
+        expect(headline(page)).to_have_text("No fresh evidence is arriving", timeout=30_000)
+        assert {host["status"] for host in served.hosts().values()} == {"ok"}
+        page.close()
