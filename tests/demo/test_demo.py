@@ -77,7 +77,7 @@ def shown(tmp_path_factory):
 def test_every_interval_contains_the_offset_that_was_set(shown):
     hosts = {host["host"]: host for host in shown[0]["hosts"]}
     assert sorted(host["set_offset_ns"] for host in hosts.values()) == [
-        *(-100 * MS, -3 * MS, 0, 0, 0, 0, 2000 * MS)
+        *(-30_000 * MS, -100 * MS, -3 * MS, 0, 0, 0, 0, 2000 * MS)
     ]
     for host in hosts.values():
         assert host["low_ns"] <= host["set_offset_ns"] <= host["high_ns"]

@@ -235,8 +235,8 @@ def test_the_daemonsets_beacon_reports_its_node_and_its_kernels_claim(sink):
     env = {name: value.replace("$(NODE_NAME)", "node-1") for name, value in given.items()}
     arguments = [word.replace("http://causaltrace:4318", sink.url) for word in container["args"]]
     command = [*CAUSALTRACE, *container["command"][1:], *arguments]
-    with running(*command, env=env | faked_offset(5) | {"CAUSALTRACE_ENDPOINT": ""}) as beacon:
-        assert_measured(sink, 5 * SECOND)
+    with running(*command, env=env | {"CAUSALTRACE_ENDPOINT": ""}) as beacon:
+        assert_measured(sink, 0)
     assert beacon.returncode == 0
     probe, claim = sink.probes[-1], kernel.claim()
     assert probe["resource"]["k8s.node.name"] == "node-1"

@@ -12,7 +12,7 @@ import time
 from tests.collector.ingest.probes.time_servers import chronyd
 from tests.collector.served import collector
 from tests.live.fleet import Service, faked_clock, route, services, traffic
-from tests.programs import ROOT, faked_offset, redis_server, running
+from tests.programs import ROOT, faked_offset, postgresql, running
 
 COLLECTOR = "watch-1"
 CHRONY_SLEW = 0.083333
@@ -131,17 +131,18 @@ def whole_fleet_off_with_a_time_server(folder, *flags):
 @story
 def database_measured_once(folder, *flags):
     app = (
-        "import sys, causaltrace, redis;"
-        "causaltrace.measure_clock('cache', redis.from_url(sys.argv[1]).time); sys.stdin.read()"
+        "import sys, causaltrace, psycopg; db = psycopg.connect(sys.argv[1], autocommit=True);"
+        "read = lambda: db.execute('SELECT clock_timestamp()').fetchone()[0];"
+        "causaltrace.measure_clock('orders-db', read); sys.stdin.read()"
     )
     with (
         watching(folder, *flags) as served,
-        redis_server(faked_offset(2)) as url,
+        postgresql(faked_offset(2)) as url,
         running(
             sys.executable, "-c", app, url, env=on_host(served, "web-1"), stdin=subprocess.PIPE
         ),
     ):
-        yield served, skewed("cache")
+        yield served, skewed("orders-db")
 
 
 @story
