@@ -6,6 +6,7 @@ story then goes on, to see that nobody else is paged.
 
 import argparse
 import contextlib
+import math
 import tempfile
 import time
 from pathlib import Path
@@ -22,7 +23,8 @@ def _run(name: str, watch_s: float) -> str:
             return [host for host in served.hosts().values() if host["basis"] == "probes"]
 
         time.sleep(10)
-        widths = [host["high_ns"] - host["low_ns"] for host in probed()]
+        sides = [(host["low_ns"], host["high_ns"]) for host in probed()]
+        widths = [math.inf if None in (low, high) else high - low for low, high in sides]
         with contextlib.suppress(AssertionError):
             eventually(lambda: firing(served) >= expected, 80)
         took = f"{time.monotonic() - began:.0f} s" if firing(served) >= expected else "never"
