@@ -21,7 +21,7 @@ from causaltrace_collector.analysis.arrays import (
 from causaltrace_collector.analysis.evidence.cells import SECOND
 from causaltrace_collector.analysis.offsets.bounds import Placed, passed_on, recording_of
 from causaltrace_collector.analysis.offsets.hops import Hops, Visits
-from causaltrace_collector.analysis.offsets.intervals import SIDES, apart, beyond, neighbours
+from causaltrace_collector.analysis.offsets.intervals import SIDES, apart, beyond, time_to
 from causaltrace_collector.analysis.offsets.median import Offsets
 from causaltrace_collector.analysis.offsets.model import TUNING
 
@@ -79,14 +79,6 @@ def _impossible(case: Case, rows: Ints, supposed: Floats, right: Flags) -> Flags
     return recording.excludes(supposed) | (prompt & far)
 
 
-def _time_to(case: Case, among: Flags, rows: Ints) -> Floats:
-    """How long it is from each of these visits to its host's nearest visit `among` the others."""
-    host, at, others = case.visits.host, case.placed.at, np.flatnonzero(among)
-    others = others[np.lexsort((at[others], host[others]))]
-    around = neighbours(host[others], at[others], host[rows], at[rows])
-    return np.asarray(np.abs(np.append(at[others], np.inf)[[*around]] - at[rows]).min(0))
-
-
 def _in_a_burst(case: Case, hops: Ints, side: int, level: float, proven: Flags) -> Flags:
     """Whether these hops are of many calls at once, by a host that was not right just before.
 
@@ -95,8 +87,13 @@ def _in_a_burst(case: Case, hops: Ints, side: int, level: float, proven: Flags) 
     """
     mine, theirs, bounds = case.ends[side, hops], case.ends[1 - side, hops], case.offsets.bounds
     about = SECOND - case.hops.gap[hops].clip(max=0)
-    was_right = _time_to(case, bounds[1 - side] <= level, mine) <= about
-    peer_was_off = ~proven[theirs] & (_time_to(case, bounds[1 - side] < -level, theirs) <= about)
+    series = case.visits.host, case.placed.at
+    clear, off = (
+        np.flatnonzero(bounds[1 - side] <= level),
+        np.flatnonzero(bounds[1 - side] < -level),
+    )
+    was_right = time_to(*series, clear, mine) <= about
+    peer_was_off = ~proven[theirs] & (time_to(*series, off, theirs) <= about)
     # A recording of a moment is all one burst.
     brief = (case.placed.ends - case.placed.begins)[mine] < 2 * SECOND
     many = (case.hops.calls[hops] > 3) | (brief & (bounds[side, mine] < -level))

@@ -97,6 +97,13 @@ def neighbours(key: Ints, at: Floats, asked_key: Ints, asked_at: Floats) -> tupl
     return before, after
 
 
+def time_to(key: Ints, at: Floats, others: Ints, rows: Ints) -> Floats:
+    """How long it is from each of these rows to the nearest of the others that has its key."""
+    others = others[np.lexsort((at[others], key[others]))]
+    around = neighbours(key[others], at[others], key[rows], at[rows])
+    return np.asarray(np.abs(np.append(at[others], np.inf)[[*around]] - at[rows]).min(0))
+
+
 class Timeline:
     """A series that can be read at any moment, taking a clock to move only where that shows."""
 

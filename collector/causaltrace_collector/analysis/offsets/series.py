@@ -86,7 +86,7 @@ def verdicts(series: Series, standing: Flags, size: int, threshold_ns: int) -> I
     bounded = np.isfinite(np.minimum(series.relative, bounds))
     skewed = np.zeros(len(standing), bool)
     candidates = recent(series, bounded[0] & bounded[1], size)
-    ok = (bounds <= threshold_ns).all(0) & candidates
+    ok = intervals.within(bounds, threshold_ns) & candidates
     for side in SIDES:
         off, clear = series.seeming[side] < -threshold_ns, bounds[1 - side] <= threshold_ns
         # Hops that agree with a peer make a skew old news, even where nobody vouches for the peer.

@@ -46,9 +46,7 @@ class _Attempt:
 
 def _probed(visits: Visits, at: Floats, probes: Ints) -> Flags:
     """Whether each visit's host was being probed at the time."""
-    probes = probes[np.lexsort((at[probes], visits.host[probes]))]
-    before, after = intervals.neighbours(visits.host[probes], at[probes], visits.host, at)
-    near = np.abs(np.append(at[probes], np.inf)[[before, after]] - at).min(0)
+    near = intervals.time_to(visits.host, at, probes, np.arange(len(at)))
     return np.asarray(near < TUNING.succession_ns)
 
 

@@ -48,8 +48,8 @@ def _by_hops(
     sides, now = np.array(SIDES)[:, None], verdict[host]
     named = (np.minimum(bounds[sides, visit], bounds[sides, now]) < -threshold_ns).any(0)
     # Two clocks can differ by more than the threshold though neither is beyond it.
-    cleared = (bounds[:, now] <= threshold_ns).all(0) & (now >= visit)
-    within = (bounds[:, visit] <= threshold_ns).all(0)
+    cleared = intervals.within(bounds[:, now], threshold_ns) & (now >= visit)
+    within = intervals.within(bounds[:, visit], threshold_ns)
     settled = (cleared | within).all(0) & np.equal(*series.group[visit])
     rows = rows[~named & ~settled & ~series.closely_probed[visit].all(0)]
     which = codes(link[rows])
