@@ -6,11 +6,11 @@ of a response. We wrap those three steps, and hand the exchange from one to the 
 
 from typing import Any
 
-from causaltrace.adapters import patches
 from causaltrace.adapters.text_exchange import TextExchange
 from causaltrace.headers.fields import STAMP_NAMES, take
-from causaltrace.tracing import internals, log
+from causaltrace.tracing import internals, log, patches
 
+_PART = "calls through aiohttp"
 _EXCHANGE = "_causaltrace_exchange"  # on a request, and then on its response
 
 
@@ -23,6 +23,8 @@ def instrument_sessions(aiohttp: Any) -> None:
 
 def _connecting(connect: patches.Function) -> patches.Function:
     async def traced(self: Any, req: Any, *arguments: Any, **options: Any) -> Any:
+        if not log.is_on(_PART):
+            return await connect(self, req, *arguments, **options)
         exchange, stale = TextExchange(), None
         try:
             url = req.url
@@ -31,12 +33,12 @@ def _connecting(connect: patches.Function) -> patches.Function:
             if (stale := exchange.prepare((*call, *target), req.headers)) is not None:
                 vars(req)[_EXCHANGE] = exchange, stale
         except Exception as error:
-            log.fault(error)
+            log.fault(error, _PART)
         try:
             return await connect(self, req, *arguments, **options)
         except BaseException as error:
             if stale is not None:
-                exchange.failed(error)
+                exchange.failed(error, _PART)
             raise
 
     return traced
@@ -58,11 +60,11 @@ def _sending(send: patches.Function) -> patches.Function:
                 headers.add(name.decode(), value.decode("utf-8", "surrogatepass"))
             self.headers = headers
         except Exception as error:
-            log.fault(error)
+            log.fault(error, _PART)
         try:
             response = await send(self, conn, *arguments, **options)
         except BaseException as error:
-            exchange.failed(error)
+            exchange.failed(error, _PART)
             raise
         finally:
             self.headers = given  # a middleware may send this request again
@@ -79,7 +81,7 @@ def _reading(start: patches.Function) -> patches.Function:
         try:
             started = await start(self, *arguments, **options)
         except BaseException as error:
-            exchange.failed(error)
+            exchange.failed(error, _PART)
             raise
         try:
             raw = self.raw_headers
@@ -91,7 +93,7 @@ def _reading(start: patches.Function) -> patches.Function:
                     del headers[name.decode()]
                 internals.set_headers(self, type(self.headers)(headers), tuple(others))
         except Exception as error:
-            log.fault(error)
+            log.fault(error, _PART)
         return started
 
     return traced

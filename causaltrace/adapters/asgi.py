@@ -17,6 +17,7 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
 
+_PART, _ROUTES = "ASGI requests", "the routes of ASGI requests"
 _HANDLED = "causaltrace"  # in the scope while a middleware of ours has the request
 _LIFESPAN_ENDS = ("lifespan.shutdown.complete", "lifespan.shutdown.failed")
 
@@ -36,11 +37,11 @@ class CausalMiddleware:
         hop = None
         if scope["type"] == "lifespan":
             send = functools.partial(_send_lifespan, send)
-        elif scope["type"] == "http" and _HANDLED not in scope:
+        elif scope["type"] == "http" and _HANDLED not in scope and log.is_on(_PART):
             try:
                 hop = self._begin(scope)
             except Exception as error:
-                log.fault(error)
+                log.fault(error, _PART)
         if hop is None:
             return await self.app(scope, receive, send)
         root_path = scope.get("root_path", "")
@@ -67,7 +68,7 @@ class CausalMiddleware:
             await self.app(scope, receive, stamped_send)
         except BaseException as error:
             error_type = type(error).__qualname__
-            with log.guard():
+            with log.guard(_PART):
                 hop.raised(error)
             raise
         finally:
@@ -133,12 +134,18 @@ def _stamped(hop: ServerHop, start: Message) -> Message:
             hop.raised(error)
         headers = take(headers, STAMP_NAMES)[1] + hop.stamp(start["status"])
     except Exception as fault:
-        log.fault(fault)
+        log.fault(fault, _PART)
     return {**start, "headers": headers}
 
 
 def _finish(hop: ServerHop, scope: Scope, root_path: str, error_type: str | None) -> None:
+    route = None
     try:
-        hop.finish(routes.template(scope, root_path) if hop.wants_route else None, error_type)
+        if hop.wants_route and log.is_on(_ROUTES):
+            route = routes.template(scope, root_path)
     except Exception as error:
-        log.fault(error)
+        log.fault(error, _ROUTES)
+    try:
+        hop.finish(route, error_type)
+    except Exception as error:
+        log.fault(error, _PART)

@@ -7,6 +7,7 @@ from causaltrace.headers.fields import Fields
 from causaltrace.tracing import internals, log, tracer
 from causaltrace.tracing.client import ClientHop
 
+PART = "calls through httpx"
 HANDLED = "causaltrace"  # in a request's extensions once a wrapper of ours has it
 
 
@@ -68,7 +69,7 @@ class PoolExchange(Exchange):
             try:
                 outgoing.headers = outgoing.headers + self.send()
             except Exception as error:
-                log.fault(error)
+                log.fault(error, PART)
 
     def _trace(self, step: str, details: dict[str, Any]) -> Any:
         result = self._apps_trace(step, details) if self._apps_trace else None

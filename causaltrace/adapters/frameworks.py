@@ -8,10 +8,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from causaltrace.adapters import patches
-from causaltrace.tracing import log, tracer
+from causaltrace.tracing import log, patches, tracer
 from causaltrace.tracing.server import ServerHop, serving
 
+_PART = "the hooks in Flask, Quart and Django"
 _STOCK_DJANGO = "opentelemetry.instrumentation.django."
 
 
@@ -26,11 +26,11 @@ def serve_http() -> None:
 
 
 def _tell(say: Callable[[ServerHop], object]) -> None:
-    if (hop := serving.get()) is not None:
+    if (hop := serving.get()) is not None and log.is_on(_PART):
         try:
             say(hop)
         except Exception as error:
-            log.fault(error)
+            log.fault(error, _PART)
 
 
 @functools.cache

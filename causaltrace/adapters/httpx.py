@@ -10,9 +10,8 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from causaltrace.adapters import patches
-from causaltrace.adapters.exchanges import HANDLED, Exchange, PoolExchange, TransportExchange
-from causaltrace.tracing import internals, log, tracer
+from causaltrace.adapters.exchanges import HANDLED, PART, Exchange, PoolExchange, TransportExchange
+from causaltrace.tracing import internals, log, patches, tracer
 
 Client = TypeVar("Client")
 Handler = Callable[[Any, Any], Any]
@@ -57,10 +56,10 @@ def _wrap_instance(sender: Any, method: str) -> None:
     holder, name = sender, method
     if internals.is_wrapt_wrapper(wrapper := vars(sender).get(method)):
         holder, name = wrapper, "__wrapped__"  # beneath OpenTelemetry's wrapper, made with wrapt
-    if not hasattr(handle := getattr(holder, name), "_causaltrace"):
+    if not patches.is_ours(handle := getattr(holder, name)):
         exchange_type = PoolExchange if hasattr(sender, "connections") else TransportExchange
         traced = _traced(method, exchange_type, lambda _, request: handle(request))
-        setattr(holder, name, types.MethodType(traced, sender))
+        setattr(holder, name, types.MethodType(patches.as_ours(traced), sender))
 
 
 def _traced(method: str, exchange_type: type[Exchange], handle: Handler) -> Handler:
@@ -68,10 +67,10 @@ def _traced(method: str, exchange_type: type[Exchange], handle: Handler) -> Hand
 
     def begin(exchange: Exchange, sender: Any, request: Any) -> Any:
         try:
-            if HANDLED not in request.extensions:
+            if HANDLED not in request.extensions and log.is_on(PART):
                 return exchange.prepare(sender, request, is_async)
         except Exception as error:
-            log.fault(error)
+            log.fault(error, PART)
         return None
 
     def traced(sender: Any, request: Any) -> Any:
@@ -92,9 +91,7 @@ def _traced(method: str, exchange_type: type[Exchange], handle: Handler) -> Hand
             _end(exchange, None, error)
             raise
 
-    wrapper: Handler = traced_async if is_async else traced
-    vars(wrapper)["_causaltrace"] = True
-    return wrapper
+    return traced_async if is_async else traced
 
 
 def _end(exchange: Exchange, response: Any, error: BaseException | None) -> Any:
@@ -104,5 +101,5 @@ def _end(exchange: Exchange, response: Any, error: BaseException | None) -> Any:
         else:
             exchange.unanswered(error)
     except Exception as fault:
-        log.fault(fault)
+        log.fault(fault, PART)
     return response

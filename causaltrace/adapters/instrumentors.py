@@ -8,10 +8,10 @@ from typing import Any
 from opentelemetry import context, propagate
 from opentelemetry.propagators.composite import CompositePropagator
 
-from causaltrace.adapters import libraries, patches
+from causaltrace.adapters import libraries
 from causaltrace.adapters.propagator import CausalPropagator
 from causaltrace.headers.stamps import HLC
-from causaltrace.tracing import internals, log, propagation
+from causaltrace.tracing import internals, log, patches, propagation
 from causaltrace.tracing.settings import is_disabled
 
 

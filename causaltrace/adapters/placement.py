@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from causaltrace.tracing import internals, log
+from causaltrace.tracing import internals, log, patches
 
 
 def _layers(app: object) -> Iterator[Any]:
@@ -72,20 +72,18 @@ def in_place(app: Any, middleware: type[Any]) -> None:
     """
     app._causaltrace_wanted = True
     starlette = sys.modules["starlette.applications"].Starlette
-    if hasattr(starlette, "_causaltrace_stack"):
-        return
-    starlette._causaltrace_stack = None
-    call = starlette.__call__
+    patches.replace(starlette, "__call__", functools.partial(_placing, middleware))
 
-    @functools.wraps(call)
+
+def _placing(middleware: type[Any], call: patches.Function) -> patches.Function:
     async def call_traced(self: Any, scope: Any, receive: Any, send: Any) -> None:
         if getattr(self, "_causaltrace_wanted", False):
             stack = self.middleware_stack or self.build_middleware_stack()
-            if stack is not self._causaltrace_stack:
+            if stack is not getattr(self, "_causaltrace_stack", None):
                 with log.guard():
                     if not _inside_instrumentation(stack, middleware):
                         stack = middleware(stack)
                 self.middleware_stack = self._causaltrace_stack = stack
         await call(self, scope, receive, send)
 
-    starlette.__call__ = call_traced
+    return call_traced

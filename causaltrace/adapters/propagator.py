@@ -18,6 +18,8 @@ from opentelemetry.propagators.textmap import (
 from causaltrace.headers.stamps import HLC, VECTOR
 from causaltrace.tracing import log
 
+_PART = "the stamps of instrumented libraries"
+
 
 class CausalPropagator(TextMapPropagator):
     """Each `inject` is a send, and each `extract` that finds a stamp is a receive."""
@@ -31,9 +33,12 @@ class CausalPropagator(TextMapPropagator):
         try:
             from causaltrace.tracing import carriers
 
-            carriers.send(carrier, setter, contexts.get_current() if context is None else context)
+            if log.is_on(_PART):
+                carriers.send(
+                    carrier, setter, contexts.get_current() if context is None else context
+                )
         except Exception as error:
-            log.fault(error)
+            log.fault(error, _PART)
 
     def extract(
         self,
@@ -44,9 +49,10 @@ class CausalPropagator(TextMapPropagator):
         try:
             from causaltrace.tracing import carriers
 
-            carriers.receive(carrier, getter)
+            if log.is_on(_PART):
+                carriers.receive(carrier, getter)
         except Exception as error:
-            log.fault(error)
+            log.fault(error, _PART)
         return Context() if context is None else context
 
     @property

@@ -12,11 +12,11 @@ import sys
 from typing import Any
 from urllib.parse import urlsplit
 
-from causaltrace.adapters import patches
 from causaltrace.adapters.text_exchange import TextExchange
 from causaltrace.headers.fields import STAMP_NAMES, Fields
-from causaltrace.tracing import log
+from causaltrace.tracing import log, patches
 
+_PART = "calls through requests"
 _URL = re.compile(r"([^/]*/?/?[^/?#]*)([^#]*)")  # the origin, and the path with the query
 
 
@@ -79,18 +79,19 @@ def instrument_adapters(requests: Any) -> None:
 
 def _tracing(send: patches.Function) -> patches.Function:
     def traced(self: Any, request: Any, *arguments: Any, **options: Any) -> Any:
+        exchange = _Exchange()
         try:
-            outgoing = _outgoing(exchange := _Exchange(), request)
+            outgoing = _outgoing(exchange, request) if log.is_on(_PART) else None
         except Exception as error:
             outgoing = None
-            log.fault(error)
+            log.fault(error, _PART)
         if outgoing is None:
             return send(self, request, *arguments, **options)
         token = _sending.set(exchange)
         try:
             response = send(self, outgoing, *arguments, **options)
         except BaseException as error:
-            exchange.failed(error)
+            exchange.failed(error, _PART)
             if getattr(error, "request", None) is outgoing:
                 vars(error)["request"] = request
             raise
@@ -100,7 +101,7 @@ def _tracing(send: patches.Function) -> patches.Function:
             response.request = request
             exchange.read(response.status_code, exchange.stamp_of_answer or {})
         except Exception as error:
-            log.fault(error)
+            log.fault(error, _PART)
         return response
 
     return traced
@@ -115,7 +116,7 @@ def _stamping(endheaders: patches.Function) -> patches.Function:
                 for name, value in exchange.stamp(_server_address(self)):
                     self.putheader(name, value)
             except Exception as error:
-                log.fault(error)
+                log.fault(error, _PART)
         return endheaders(self, *arguments, **options)
 
     return stamp_and_end

@@ -8,9 +8,9 @@ from typing import Any, TypeVar, cast
 
 from opentelemetry.trace import TracerProvider
 
-from causaltrace.adapters import aiohttp, frameworks, httpx, patches, placement, requests, wsgi
+from causaltrace.adapters import aiohttp, frameworks, httpx, placement, requests, wsgi
 from causaltrace.adapters.asgi import CausalMiddleware
-from causaltrace.tracing import app_spans, internals, log, tracer
+from causaltrace.tracing import app_spans, internals, log, patches, tracer
 
 App = TypeVar("App")
 
@@ -47,9 +47,10 @@ def instrument_process() -> None:
 
     Settings are read on first use, since a server may yet load them from a file.
     """
-    for step in (tracer.probe_until_first_use, lambda: app_spans.record(tracer.current)):
-        with log.guard():
-            step()
+    with log.guard():
+        tracer.probe_until_first_use()
+    with log.guard():
+        app_spans.record(tracer.current)
     _instrument_clients()
     for module, patch in _APP_CLASSES.items():
         patches.when_imported(module, patch)
@@ -113,6 +114,7 @@ def _wsgi_middleware(call: Any, app: Any) -> _WsgiMiddleware:
 
 def _every_app(class_name: str, wrap: Callable[[Any, Any], Any]) -> Callable[[Any], None]:
     """A patch that serves each app of a module's class through the middleware that `wrap` gives."""
+    part = f"the requests of {class_name}"
 
     def make(call: patches.Function) -> patches.Function:
         wrapped = functools.lru_cache(_KEPT_APPS)(
@@ -121,10 +123,11 @@ def _every_app(class_name: str, wrap: Callable[[Any, Any], Any]) -> Callable[[An
 
         def middleware_of(app: Any) -> Any:
             try:
-                return wrapped(app)
+                if log.is_on(part):
+                    return wrapped(app)
             except Exception as error:
-                log.fault(error)
-                return types.MethodType(call, app)
+                log.fault(error, part)
+            return types.MethodType(call, app)
 
         def call_wsgi(self: Any, environ: Any, start_response: Any) -> Any:
             return middleware_of(self)(environ, start_response)

@@ -43,6 +43,6 @@ class TextExchange(ClientHop):
     def read(self, status: int, stamp: Fields) -> None:
         self.received(status, stamp, self.address_is_inside, self._address)
 
-    def failed(self, error: BaseException) -> None:
-        with log.guard():
+    def failed(self, error: BaseException, part: str) -> None:
+        with log.guard(part):
             self.unanswered(error)

@@ -13,6 +13,7 @@ from causaltrace.tracing.server import ServerHop, span_of_this_request
 Environ = dict[str, Any]
 App = Callable[[Environ, Any], Iterable[bytes]]
 
+_PART = "WSGI requests"
 _STAMP_NAMES = frozenset(name.decode() for name in STAMP_NAMES)
 
 
@@ -21,10 +22,10 @@ def serve(
 ) -> Iterable[bytes]:
     """Have `app` serve one request. `has_instrumentation` tells if it makes the span itself."""
     try:
-        hop = _begin(environ, has_instrumentation)
+        hop = _begin(environ, has_instrumentation) if log.is_on(_PART) else None
     except Exception as error:
         hop = None
-        log.fault(error)
+        log.fault(error, _PART)
     if hop is None:
         return app(environ, start_response)
 
@@ -33,7 +34,7 @@ def serve(
             headers = [header for header in headers if header[0].lower() not in _STAMP_NAMES]
             headers += [(n.decode(), value.decode()) for n, value in hop.stamp(int(status[:3]))]
         except Exception as error:
-            log.fault(error)
+            log.fault(error, _PART)
         return start_response(status, headers, *rest, **options)
 
     try:
@@ -85,7 +86,7 @@ def _finish(hop: ServerHop, error: BaseException | None) -> None:
                 hop.raised(error)
             hop.finish(None, None if error is None else type(error).__qualname__)
     except Exception as fault:
-        log.fault(fault)
+        log.fault(fault, _PART)
 
 
 class _Body:

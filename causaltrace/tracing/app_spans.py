@@ -15,9 +15,11 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
-from causaltrace.tracing import exceptions, internals, log, otlp
+from causaltrace.tracing import exceptions, internals, log, otlp, patches
 from causaltrace.tracing.light_span import LightSpan
 from causaltrace.tracing.traits import Description, Traits
+
+_PART = "the app's own spans"
 
 
 class AppSpan(LightSpan):
@@ -41,7 +43,7 @@ class AppSpan(LightSpan):
         try:
             self.recorder.end(self, end_time or self.process.wall_ns())
         except Exception as error:
-            log.fault(error)
+            log.fault(error, _PART)
 
 
 class _Block:
@@ -72,23 +74,24 @@ class _Block:
 
 def record(current: Callable[[], Any]) -> None:
     """From now on, record with the `Tracer` that `current` gives."""
-    proxy: Any = trace.ProxyTracer
-    if hasattr(proxy.start_span, "_causaltrace"):
-        return
-    their_start, their_block = proxy.start_span, proxy.start_as_current_span
 
-    def start_span(self: Any, *arguments: Any, **options: Any) -> Any:
-        if not internals.has_provider():
-            try:
-                if (process := current()).provided is None and not process.settings.disabled:
-                    return _start(process, internals.scope_of(self), *arguments, **options)
-            except Exception as error:
-                log.fault(error)
-        return their_start(self, *arguments, **options)
+    def starting(their_start: patches.Function) -> patches.Function:
+        def start_span(self: Any, *arguments: Any, **options: Any) -> Any:
+            if not internals.has_provider() and log.is_on(_PART):
+                try:
+                    if (process := current()).provided is None and not process.settings.disabled:
+                        return _start(process, internals.scope_of(self), *arguments, **options)
+                except Exception as error:
+                    log.fault(error, _PART)
+            return their_start(self, *arguments, **options)
 
-    def start_as_current_span(self: Any, *arguments: Any, **options: Any) -> Any:
-        return _Block(functools.partial(block, self, *arguments, **options))
+        return start_span
 
+    patches.replace(trace.ProxyTracer, "start_span", starting)
+    patches.replace(trace.ProxyTracer, "start_as_current_span", _starting_block)
+
+
+def _starting_block(their_block: patches.Function) -> patches.Function:
     @contextlib.contextmanager
     def block(self: Any, *arguments: Any, **options: Any) -> Iterator[Span]:
         if internals.has_provider():
@@ -97,9 +100,7 @@ def record(current: Callable[[], Any]) -> None:
         else:
             yield from _block(self, *arguments, **options)
 
-    vars(start_span)["_causaltrace"] = True
-    proxy.start_span = functools.wraps(their_start)(start_span)
-    proxy.start_as_current_span = start_as_current_span
+    return lambda *arguments, **options: _Block(functools.partial(block, *arguments, **options))
 
 
 def _start(

@@ -1,7 +1,8 @@
-"""The library's log, which never floods."""
+"""The library's log, which never floods, and the parts of tracing that a fault has switched off."""
 
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Iterator
 
@@ -9,6 +10,10 @@ logger = logging.getLogger("causaltrace")
 
 _INTERVAL_S = 60
 _quiet_until: dict[str, float] = {}
+
+# A part is tried again after a pause that doubles, since its fault may have been one request's.
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 300.0
+_off: dict[str, tuple[float, float]] = {}  # until when a part is off, and how long that pause is
 
 
 def warn(message: str, *arguments: object) -> None:
@@ -19,11 +24,27 @@ def warn(message: str, *arguments: object) -> None:
         logger.warning(message, *arguments)
 
 
-def fault(error: Exception) -> None:
+def is_on(part: str) -> bool:
+    return part not in _off or time.monotonic() >= _off[part][0]
+
+
+def _switch_off(part: str) -> None:
+    now = time.monotonic()
+    until, pause_s = _off.get(part, (-math.inf, 0.0))
+    if now >= until:  # or this is work that began before it was switched off
+        has_recovered = now > until + _LONGEST_PAUSE_S
+        pause_s = _FIRST_PAUSE_S if has_recovered else min(2 * pause_s, _LONGEST_PAUSE_S)
+        _off[part] = now + pause_s, pause_s
+
+
+def fault(error: Exception, part: str | None = None) -> None:
     """Report a failure of tracing that the app was spared, once for each place that fails.
 
-    The error's text may quote a request, so it is left out.
+    `part`, such as "WSGI requests", is switched off: its entry points ask `is_on`. The error's text
+    may quote a request, so it is left out.
     """
+    if part:
+        _switch_off(part)
     frame = error.__traceback__
     while frame and frame.tb_next:
         frame = frame.tb_next
@@ -31,8 +52,8 @@ def fault(error: Exception) -> None:
     if isinstance(error, BadSetting):
         _once(str(error), "Not tracing: %s", error)
     else:
-        kind = type(error).__name__
-        _once(place, "Tracing failed with %s at %s; the app carries on without it", kind, place)
+        result = f"it is off for {part} until that works" if part else "the app carries on"
+        _once(place, "Tracing failed with %s at %s; %s", type(error).__name__, place, result)
 
 
 def _once(key: str, message: str, *arguments: object) -> None:
@@ -42,12 +63,12 @@ def _once(key: str, message: str, *arguments: object) -> None:
 
 
 @contextlib.contextmanager
-def guard() -> Iterator[None]:
+def guard(part: str | None = None) -> Iterator[None]:
     """Spare the app whatever fails in the block. A request's own path uses `try`, which is free."""
     try:
         yield
     except Exception as error:
-        fault(error)
+        fault(error, part)
 
 
 class BadSetting(ValueError):

@@ -16,6 +16,7 @@ from causaltrace.tracing.light_span import PlainSpan
 from causaltrace.tracing.times import nanoseconds
 from causaltrace.tracing.traits import Traits
 
+_PART = "the spans of marks"
 _KNOWS_NOTHING = "." + "_" * HLC_DIGITS  # a vector whose horizon hides every event
 
 
@@ -62,7 +63,7 @@ def _mark(name: str | None, attributes: dict[str, Any], stored: Stamp | None = N
         return Stamp.from_parts(
             int.from_bytes(os.urandom(PROCESS_BYTES)), wall_ns, 0, _KNOWS_NOTHING
         )
-    if name is not None and not process.settings.disabled:
+    if name is not None and not process.settings.disabled and log.is_on(_PART):
         try:
             span = PlainSpan(Traits(name, attributes), events.texts(event, receive, events.MARK))
             start_ns = min(receive[0][1], event[1]) if receive else event[1]
@@ -70,5 +71,5 @@ def _mark(name: str | None, attributes: dict[str, Any], stored: Stamp | None = N
             recorder.start(span, SpanKind.INTERNAL, start_ns, context.get_current())
             recorder.end(span, event[1])
         except Exception as error:
-            log.fault(error)
+            log.fault(error, _PART)
     return stamp

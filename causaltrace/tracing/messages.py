@@ -19,6 +19,8 @@ from causaltrace.tracing.traits import Traits
 
 MessageHeaders = Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None
 
+_PART = "messages"
+
 
 def fields_of(headers: MessageHeaders) -> Fields:
     """Brokers' clients give headers as a mapping or as pairs, of text or of bytes."""
@@ -65,14 +67,14 @@ def record_receive(
 def send_message(destination: str) -> dict[str, str]:
     """The headers for a message that is about to be sent to the queue or topic `destination`."""
     try:
-        if (process := tracer.current()).settings.disabled:
+        if not log.is_on(_PART) or (process := tracer.current()).settings.disabled:
             return {}
         parent = context.get_current()
         span, stamp = record_send(process, destination, parent)
         headers = propagation.inject(span, parent) + stamp
         return {name.decode(): value.decode("latin-1") for name, value in headers}
     except Exception as error:
-        log.fault(error)
+        log.fault(error, _PART)
         return {}
 
 
@@ -84,10 +86,10 @@ def receive_messages(destination: str, *headers: MessageHeaders) -> Iterator[Non
     """
     begun = None
     try:
-        if headers and not (process := tracer.current()).settings.disabled:
+        if headers and log.is_on(_PART) and not (process := tracer.current()).settings.disabled:
             begun = _begin_processing(process, destination, [fields_of(h) for h in headers])
     except Exception as error:
-        log.fault(error)
+        log.fault(error, _PART)
     if begun is None:
         yield
         return
@@ -106,7 +108,7 @@ def receive_messages(destination: str, *headers: MessageHeaders) -> Iterator[Non
         try:
             recorder.end(span, process.wall_ns())
         except Exception as error:
-            log.fault(error)
+            log.fault(error, _PART)
 
 
 def _begin_processing(

@@ -33,6 +33,7 @@ from causaltrace.tracing.trips import Reading
 
 T = TypeVar("T")
 
+_LAST_FLUSH_S = 2.0  # which leaves a server 1 s of its own, to stop within 3 s
 _SHUTDOWN_S = 60  # for this long after a last flush has failed, no other is waited for
 
 _REMEDIES = {
@@ -176,7 +177,7 @@ class Tracer(Locked):
         """Flush as the process ends. A shutdown has several such moments, which share one wait."""
         now = time.monotonic()
         if now > self._leave_by + _SHUTDOWN_S:
-            self._leave_by = now + FLUSH_TIMEOUT_S
+            self._leave_by = now + _LAST_FLUSH_S
         if self.flush(self._leave_by - now):
             self._leave_by = -math.inf
         else:
@@ -252,4 +253,6 @@ def set_physical_clock(physical: Callable[[], int]) -> None:
 
 def flush(timeout: float = FLUSH_TIMEOUT_S) -> bool:
     """Deliver the spans that wait for causaltrace's exporter. False if some were not delivered."""
-    return current().flush(timeout)
+    with log.guard():
+        return current().flush(timeout)
+    return False

@@ -13,8 +13,7 @@ from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 from opentelemetry.util._once import Once
 from starlette.applications import Starlette
 
-from causaltrace.adapters import patches
-from causaltrace.tracing import log, tracer
+from causaltrace.tracing import log, patches, tracer
 from tests.library.sink import Sink
 from tests.programs import eventually
 
@@ -32,11 +31,10 @@ def sink(monkeypatch):
     monkeypatch.setattr(tracer._process, "tracer", None)
     monkeypatch.setattr(tracer._process, "stand_in", None)
     monkeypatch.setattr(log, "_quiet_until", {})
+    monkeypatch.setattr(log, "_off", {})
     monkeypatch.setattr(trace, "_TRACER_PROVIDER", None)
     monkeypatch.setattr(trace, "_TRACER_PROVIDER_SET_ONCE", Once())
     monkeypatch.setattr(propagate, "_HTTP_TEXT_FORMAT", propagate.get_global_textmap())
-    for method in ("start_span", "start_as_current_span"):
-        monkeypatch.setattr(trace.ProxyTracer, method, getattr(trace.ProxyTracer, method))
     monkeypatch.setattr(Starlette, "_causaltrace_wanted", False, raising=False)
     # No patch may be left waiting for an import, to be made in a test that has no sink.
     monkeypatch.setattr(patches, "_awaited", mock.MagicMock(**{"__contains__.return_value": True}))

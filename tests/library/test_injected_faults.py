@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler
+from unittest import mock
 
 import aiohttp
 import httpx
@@ -19,10 +20,19 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 import causaltrace
+from causaltrace.adapters import routes
 from causaltrace.adapters.instrumentor import CausalInstrumentor
 from causaltrace.adapters.propagator import CausalPropagator
-from causaltrace.tracing import tracer
-from tests.library.peers import TRACE_ID, TRACEPARENT, call, echo, install_sdk, stamp_headers
+from causaltrace.tracing import log, tracer
+from tests.library.peers import (
+    TRACE_ID,
+    TRACEPARENT,
+    call,
+    echo,
+    exported,
+    install_sdk,
+    stamp_headers,
+)
 from tests.library.shops import SHOPS
 
 # All that entry points call. What they do themselves is little but to guard these.
@@ -111,7 +121,8 @@ def url():
 
 
 @pytest.mark.parametrize("name", FUNCTIONS := dict(functions()))
-def test_the_app_is_unharmed_and_told_once(sink, url, name, caplog):
+def test_the_app_is_unharmed_and_told_once(sink, url, name, caplog, monkeypatch):
+    monkeypatch.setattr(log, "_FIRST_PAUSE_S", 0)  # so that every entry point meets the fault
     if name.startswith("provider"):
         install_sdk()
     with broken(FUNCTIONS[name]):
@@ -122,6 +133,41 @@ def test_the_app_is_unharmed_and_told_once(sink, url, name, caplog):
             assert use_everything(url) == UNHARMED
     assert len([message for message in caplog.messages if "ZeroDivisionError" in message]) <= 1
     caplog.clear()
+
+
+@pytest.mark.parametrize(
+    "name", ["process.ProcessClock.tick", "own_spans.OwnRecorder.start", "tracer.Tracer.receive"]
+)
+def test_a_part_that_has_failed_is_not_entered_again(sink, url, name, monkeypatch):
+    monkeypatch.setattr(log, "_FIRST_PAUSE_S", 600)
+    monkeypatch.setattr(log, "fault", fault := mock.Mock(wraps=log.fault))
+    monkeypatch.setattr(log, "logger", logger := mock.Mock())
+    with broken(FUNCTIONS[name]):
+        assert use_everything(url) == use_everything(url) == UNHARMED
+    parts = [each.args[1] for each in fault.mock_calls if each.args[1:]]  # `now` has none
+    assert len(parts) == len(set(parts)) >= 6
+    logger.warning.assert_called_once()
+
+
+def test_only_the_part_that_fails_is_off_and_it_is_tried_again_ever_more_rarely(
+    sink, monkeypatch, caplog, expects_fault
+):
+    monkeypatch.setattr(log, "time", clock := mock.Mock())
+    app, tried = causaltrace.instrument(Starlette(routes=[Mount("/shop", echo)])), []
+
+    def fail(*_):
+        tried.append(clock.monotonic())
+        raise KeyError
+
+    with mock.patch.object(routes, "template", fail):
+        for clock.monotonic.return_value in range(20):
+            call(app, "/shop/7")
+    clock.monotonic.return_value = 31
+    call(app, "/shop/7")
+    assert tried == [0, 1, 3, 7, 15]
+    assert [span.name for span in exported(sink)] == ["GET"] * 20 + ["GET /shop/{path}"]
+    (warning,) = caplog.messages
+    assert "it is off for the routes of ASGI requests" in warning
 
 
 def test_an_app_starts_and_is_traced_when_opentelemetry_has_renamed_its_private_names(sink):

@@ -28,10 +28,17 @@ def when_imported(name: str, patch: Callable[[Any], None]) -> None:
             wrapt.register_post_import_hook(guarded, name)
 
 
+def is_ours(function: object) -> bool:
+    return hasattr(function, "_causaltrace")
+
+
+def as_ours(function: Function) -> Function:
+    """Mark a wrapper, so that it is not wrapped again."""
+    vars(function)["_causaltrace"] = True
+    return function
+
+
 def replace(owner: Any, name: str, make: Callable[[Function], Function]) -> None:
     """Put `make(method)` in a method's place, unless that has been done."""
-    method = getattr(owner, name)
-    if not hasattr(method, "_causaltrace"):
-        replacement = functools.wraps(method)(make(method))
-        vars(replacement)["_causaltrace"] = True
-        setattr(owner, name, replacement)
+    if not is_ours(method := getattr(owner, name)):
+        setattr(owner, name, as_ours(functools.wraps(method)(make(method))))
