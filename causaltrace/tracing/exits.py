@@ -1,7 +1,6 @@
 """Running a last step on the ways out of a process that skip exit handlers, too."""
 
 import atexit
-import functools
 import multiprocessing
 import os
 import pickle
@@ -9,9 +8,9 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
-from causaltrace.tracing import log
+from causaltrace.tracing import log, patches, sigterm
 
 _NO_MORE_TASKS = pickle.dumps(None)
 
@@ -25,57 +24,57 @@ def before_leaving(step: Callable[[], None]) -> None:
     is_first, _last_step = _last_step is None, step
     if is_first:
         atexit.register(_leave)
-        _watch_os_exit()
-        _watch_uvicorn()
+        patches.replace(os, "_exit", _leaving_first)
+        patches.when_imported("uvicorn.server", _watch_uvicorn)
     process = multiprocessing.current_process()
     # Celery's workers have such names too, but are of a class of its own, and handle SIGTERM.
     is_stock = type(process).__module__.startswith("multiprocessing.")
-    if is_stock and "PoolWorker" in process.name and not _watches_pool_worker:
+    if not (is_stock and "PoolWorker" in process.name):
+        with log.guard():
+            sigterm.before_dying(_leave)
+    elif not _watches_pool_worker:
         _watches_pool_worker = True
         _watch_pool_worker()
 
 
 def _leave() -> None:
-    try:
+    with log.guard():
         if _last_step:
             _last_step()
-    except Exception as error:
-        log.fault(error)
+    with log.guard():
+        sigterm.die_if_signalled()
 
 
-def _watch_os_exit() -> None:
-    """This is how forked workers end: those of RQ, Celery and multiprocessing."""
-    exit_now = os._exit
+def _leaving_first(exit_now: patches.Function) -> patches.Function:
+    """`os._exit` is how forked workers end: those of RQ, Celery and multiprocessing."""
 
-    @functools.wraps(exit_now)
-    def leave_and_exit(status: int) -> NoReturn:
+    def leave_and_exit(status: int) -> None:
         try:
             _leave()
         finally:
             exit_now(status)
 
-    os._exit = leave_and_exit
+    return leave_and_exit
 
 
-def _watch_uvicorn() -> None:
+def _watch_uvicorn(module: Any) -> None:
     """Once it has shut down, uvicorn dies of the signal that stopped it."""
-    server: Any = getattr(sys.modules.get("uvicorn.server"), "Server", None)
-    if (shutdown := getattr(server, "shutdown", None)) is None:
-        return
 
-    @functools.wraps(shutdown)
-    async def shut_down_and_leave(*arguments: Any, **options: Any) -> None:
-        await shutdown(*arguments, **options)
-        _leave()
+    def make(shutdown: patches.Function) -> patches.Function:
+        async def shut_down_and_leave(*arguments: Any, **options: Any) -> None:
+            await shutdown(*arguments, **options)
+            _leave()
 
-    server.shutdown = shut_down_and_leave
+        return shut_down_and_leave
+
+    patches.replace(module.Server, "shutdown", make)
 
 
 def _watch_pool_worker() -> None:
-    """Leaving `with Pool()` ends the workers with SIGTERM.
+    """Leaving `with Pool()` ends the workers with SIGTERM, and waits for them.
 
-    A handler written in Python cannot run during a long call into C, and would keep a stuck task
-    from being ended. So ours is in place only from a task's result until the next task.
+    A task that is stuck in C must end at once, which no handler allows. So ours is in place only
+    from a task's result until the next task.
     """
     pipe = sys.modules["multiprocessing.connection"].Connection
     send, receive = pipe.send_bytes, pipe.recv_bytes

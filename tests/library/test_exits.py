@@ -96,6 +96,87 @@ async def app(scope, receive, send):
     assert (len(sink.spans), server.returncode) == (30, -signal.SIGTERM)
 
 
+def start_script(folder, source):
+    (folder / "script.py").write_text("import os, signal, causaltrace\n" + source)
+    command = [sys.executable, "script.py"]
+    return running(*command, cwd=folder, env=NEVER_BY_ITSELF, stdout=subprocess.PIPE)
+
+
+@needs_fork
+@pytest.mark.parametrize(
+    "busy",
+    [
+        "while True: pass",
+        # As in a long query, the main thread stays in C, where no signal interrupts it.
+        "import ctypes; c = ctypes.CDLL(None); lock = ctypes.c_buffer(64)\n"
+        "c.pthread_mutex_lock(lock); c.pthread_mutex_lock(lock)",
+    ],
+    ids=["in Python", "in C"],
+)
+def test_a_script_with_no_handler_delivers_and_dies_of_sigterm(sink, tmp_path, busy):
+    source = "causaltrace.mark('last'); assert signal.getsignal(15) is signal.SIG_DFL\n"
+    with start_script(tmp_path, f"{source}print(flush=True)\n{busy}") as script:
+        script.stdout.readline()
+        script.terminate()
+        assert script.wait() == -signal.SIGTERM
+    assert [span.name for span in sink.spans] == ["last"]
+
+
+@needs_fork
+def test_a_script_that_ends_just_after_sigterm_does_not_seem_to_have_succeeded(sink, tmp_path):
+    with start_script(tmp_path, "causaltrace.mark('last'); signal.raise_signal(15)") as script:
+        assert (script.wait(), len(sink.spans)) == (-signal.SIGTERM, 1)
+
+
+@needs_fork
+def test_a_script_that_keeps_the_gil_still_dies(sink, tmp_path):
+    source = """
+import ctypes, itertools, sys
+causaltrace.mark("last")
+sys.setswitchinterval(600)
+c = ctypes.PyDLL(None)  # whose calls keep the GIL
+c["raise"](15)
+left_s, _ = signal.setitimer(signal.ITIMER_REAL, 0.01)  # so that the test need not wait
+c.write(1, b"%2d" % round(left_s), 2)
+sum(itertools.repeat(1))
+"""
+    with start_script(tmp_path, source) as script:
+        assert (script.wait(), script.stdout.read()) == (-signal.SIGALRM, b"15")
+
+
+@needs_fork
+@pytest.mark.parametrize("order", [1, -1], ids=["handler last", "handler first"])
+def test_a_scripts_own_handler_alone_decides_what_sigterm_does(sink, tmp_path, order):
+    steps = ["causaltrace.mark('first')", "old = signal.signal(15, lambda *_: print(int(old)))"]
+    source = "\n".join(steps[::order]) + "\nsignal.raise_signal(15); print(signal.alarm(0))"
+    with start_script(tmp_path, source) as script:
+        assert (script.wait(), script.stdout.read().split()) == (0, [b"0", b"0"])
+
+
+@needs_fork
+def test_sigterm_ends_a_forked_child_alone_however_soon_it_comes(sink, tmp_path):
+    source = """
+import multiprocessing, time
+fork = multiprocessing.get_context("fork")
+causaltrace.mark("parent")
+for has_marked in [None] * 10 + [fork.Event()]:
+    def work():
+        if has_marked:
+            causaltrace.mark("child")
+            has_marked.set()
+        time.sleep(600)
+    (child := fork.Process(target=work)).start()
+    if has_marked:
+        has_marked.wait()
+    child.terminate()
+    child.join()
+    assert child.exitcode == -15
+"""
+    with start_script(tmp_path, source) as script:
+        assert script.wait() == 0
+    assert [span.name for span in sink.spans] == ["child", "parent"]
+
+
 @needs_fork
 def test_a_signal_handler_may_flush_in_the_middle_of_a_flush(sink, tmp_path):
     source = """
@@ -119,7 +200,7 @@ signal.signal(signal.SIGALRM, signal.SIG_IGN)
 def test_the_moments_of_one_shutdown_share_one_wait_for_a_hanging_collector(sink, monkeypatch):
     released, waits = threading.Event(), []
     sink.fault = lambda handler: released.wait()
-    monkeypatch.setattr(tracer, "FLUSH_TIMEOUT_S", 0.25)
+    monkeypatch.setattr(tracer, "_LAST_FLUSH_S", 0.25)
     causaltrace.mark("last")
     eventually(lambda: sink.requests)
     process, flush = tracer.current(), tracer.current().flush
