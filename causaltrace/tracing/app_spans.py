@@ -13,6 +13,7 @@ from typing import Any
 from opentelemetry import context as contexts
 from opentelemetry import trace
 from opentelemetry.context import Context
+from opentelemetry.sdk import trace as sdk
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
 from causaltrace.tracing import exceptions, internals, log, otlp, patches
@@ -87,6 +88,20 @@ def record(current: Callable[[], Any]) -> None:
 
         return start_span
 
+    def noticing_provider(their_start: patches.Function) -> patches.Function:
+        """A process may make no hop. By its first span, its provider has all its processors."""
+
+        def start_span(*arguments: Any, **options: Any) -> Any:
+            try:
+                if internals.has_provider() and log.is_on(_PART):
+                    current().recorder()
+            except Exception as error:
+                log.fault(error, _PART)
+            return their_start(*arguments, **options)
+
+        return start_span
+
+    patches.replace(sdk.Tracer, "start_span", noticing_provider)
     patches.replace(trace.ProxyTracer, "start_span", starting)
     patches.replace(trace.ProxyTracer, "start_as_current_span", _starting_block)
 

@@ -59,10 +59,7 @@ def _mark(name: str | None, attributes: dict[str, Any], stored: Stamp | None = N
         stamp = stamp_of(event := process.clock.tick())
     except Exception as error:
         log.fault(error)
-        wall_ns = max(time.time_ns(), stored.hlc.wall + 1 if stored else 0)
-        return Stamp.from_parts(
-            int.from_bytes(os.urandom(PROCESS_BYTES)), wall_ns, 0, _KNOWS_NOTHING
-        )
+        return _apart_from_the_clock(stored)
     if name is not None and not process.settings.disabled and log.is_on(_PART):
         try:
             span = PlainSpan(Traits(name, attributes), events.texts(event, receive, events.MARK))
@@ -72,4 +69,11 @@ def _mark(name: str | None, attributes: dict[str, Any], stored: Stamp | None = N
             recorder.end(span, event[1])
         except Exception as error:
             log.fault(error, _PART)
-    return stamp
+    # The clock does not follow a stamp that is too far ahead, but the row must still be updated.
+    return _apart_from_the_clock(stored) if stored and stamp.hlc <= stored.hlc else stamp
+
+
+def _apart_from_the_clock(stored: Stamp | None) -> Stamp:
+    """A stamp that sorts after `stored`, and claims no place in happens-before."""
+    wall_ns = max(time.time_ns(), stored.hlc.wall + 1 if stored else 0)
+    return Stamp.from_parts(int.from_bytes(os.urandom(PROCESS_BYTES)), wall_ns, 0, _KNOWS_NOTHING)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 from opentelemetry import trace
@@ -11,7 +12,9 @@ from opentelemetry.trace import Link, SpanKind
 
 import causaltrace
 from causaltrace import instrument
+from causaltrace.clocks.process import ProcessClock, stamp_of
 from tests.library.peers import (
+    RUN,
     TRACE_ID,
     TRACEPARENT,
     call,
@@ -134,6 +137,24 @@ def test_observing_a_stamp_leaves_the_trace_and_its_sampling_as_they_are(tracer,
     assert observed.attributes["causal.mark"].startswith(str(later).partition(";")[0])
     with pytest.raises(ValueError, match="event name"):
         causaltrace.observe("yesterday")
+
+
+def test_a_stamp_beyond_the_maximum_offset_is_outdone_but_not_followed(sink):
+    stored = stamp_of(ProcessClock(lambda: time.time_ns() + 3600 * 10**9).tick())
+    before, later, after = causaltrace.now(), causaltrace.observe(stored), causaltrace.now()
+    assert after.sortable() < stored.sortable() < later.sortable()
+    assert {later.compare(each).name for each in (before, stored, after)} == {"UNKNOWN"}
+
+
+def test_under_run_a_script_with_a_provider_copies_its_spans_though_it_makes_no_hop(sink):
+    script = """
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+trace.set_tracer_provider(TracerProvider())
+trace.get_tracer("shop").start_span("work").end()
+"""
+    subprocess.run([*RUN, sys.executable, "-c", script], check=True)
+    assert [(span.name, "causal.clock" in span.resource) for span in sink.spans] == [("work", True)]
 
 
 @needs_fork

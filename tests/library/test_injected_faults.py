@@ -143,9 +143,12 @@ def test_a_part_that_has_failed_is_not_entered_again(sink, url, name, monkeypatc
     monkeypatch.setattr(log, "fault", fault := mock.Mock(wraps=log.fault))
     monkeypatch.setattr(log, "logger", logger := mock.Mock())
     with broken(FUNCTIONS[name]):
-        assert use_everything(url) == use_everything(url) == UNHARMED
-    parts = [each.args[1] for each in fault.mock_calls if each.args[1:]]  # `now` has none
-    assert len(parts) == len(set(parts)) >= 6
+        assert use_everything(url) == UNHARMED
+        fault.reset_mock()
+        assert use_everything(url) == UNHARMED
+    # The app's `mark` must give a stamp, so it has no part to switch off and tries every time.
+    assert [each for each in fault.mock_calls if each.args[1:]] == []
+    assert len(log._off) >= 6
     logger.warning.assert_called_once()
 
 

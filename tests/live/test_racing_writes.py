@@ -18,7 +18,7 @@ def database():
         yield url
 
 
-@pytest.mark.parametrize("offset_s", [2, -2])
+@pytest.mark.parametrize("offset_s", [2, -2, 3600])
 def test_wall_times_lose_updates_and_the_cure_loses_none(database, offset_s):
     with Sink() as sink:
         assert lost(database, WALL_TIMES, 1000, offset_s, sink.url) > 0
