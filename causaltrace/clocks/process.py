@@ -53,6 +53,7 @@ class ProcessClock(Locked):
     ) -> None:
         super().__init__()
         self.physical = physical
+        self.on_jump: Callable[[], None] = lambda: None
         self._monotonic = monotonic
         self._max_offset_ns = max_offset_ns
         self._entries: dict[bytes, bytes] = {}  # whole entries by their process, all as digits
@@ -142,13 +143,16 @@ class ProcessClock(Locked):
 
     def _jumped(self, wall: int) -> None:
         if self._hlc[0] - wall <= self._max_offset_ns:  # or `tick` is about to reincarnate
-            self._take_new_id()
+            self.take_new_id()
+        self.on_jump()
 
-    def _take_new_id(self) -> None:
-        hlc = self._hlc
-        self._reincarnate()
-        self._hlc = hlc
+    def take_new_id(self) -> None:
+        """Go on as another process, since a copy of this one may be going on too."""
+        with self._lock:
+            hlc = self._hlc
+            self._reincarnate()
+            self._hlc = hlc
 
     def _forked(self) -> None:
         super()._forked()
-        self._take_new_id()
+        self.take_new_id()

@@ -46,17 +46,17 @@ class Instant(NamedTuple):
         return self.slewed_ns - earlier.slewed_ns, self.raw_ns - earlier.raw_ns
 
 
-def describe_clock() -> str:
-    """The value of `causal.clock`, with a new run id."""
+def describe_clock(epoch: str = "") -> str:
+    """The value of `causal.clock`, with a new run id. `epoch` tells clones of one boot apart."""
     resolution_ns = math.ceil(round(time.get_clock_info("time").resolution * 1e9, 3))
     boot, hostname = "", ""
     if HOST_ATTRIBUTES.isdisjoint(OTELResourceDetector().detect().attributes):
-        boot, hostname = _boot_hash(), socket.gethostname()
+        boot, hostname = _boot_hash(epoch), socket.gethostname()
     return f"{os.urandom(6).hex()};{resolution_ns};{boot};{hostname}"
 
 
-def _boot_hash() -> str:
+def _boot_hash(epoch: str) -> str:
     try:
-        return hashlib.sha256(_BOOT_ID.read_bytes()).hexdigest()[:12]
+        return hashlib.sha256(_BOOT_ID.read_bytes() + epoch.encode()).hexdigest()[:12]
     except OSError:
         return ""

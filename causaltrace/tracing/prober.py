@@ -19,6 +19,7 @@ from causaltrace.tracing.bell import Bell
 from causaltrace.tracing.connection import Connection, Unreachable
 from causaltrace.tracing.destination import Destination, Undelivered
 from causaltrace.tracing.machine import Instant
+from causaltrace.tracing.snapshots import StopDetector
 from causaltrace.tracing.trips import Reading, Reply, Trip
 
 # A verdict takes three trips, and the fourth probe reports the third.
@@ -34,20 +35,24 @@ _MAX_CLOCKS = 1000  # whose readings wait for a probe
 
 class Prober(Locked):
     """`describe` gives the fields of a probe other than its trips. `report` is told of each
-    outcome: None for an answer, and otherwise what went wrong."""
+    outcome: None for an answer, and otherwise what went wrong. `resumed` is given the name of a new
+    epoch when the machine turns out to have stood still."""
 
     def __init__(
         self,
         destination: Destination,
         physical: Callable[[], int],
         describe: Callable[[], dict[str, Any]],
+        resumed: Callable[[str], None],
         report: Callable[[str | None], None] = lambda problem: None,
     ) -> None:
         super().__init__()
         self.destination = destination
         self._physical = physical
         self._describe = describe
+        self._resumed = resumed
         self._report = report
+        self._stops = StopDetector()
         self._is_running = self._is_stopped = False
         self._was_answered = False
         self.is_refused = False  # by a receiver that never answered as a collector does
@@ -93,11 +98,15 @@ class Prober(Locked):
         self._wake.ring()
 
     def restart(self) -> None:
-        """Forget the trips of a physical clock that has been replaced."""
+        """Forget the trips of a physical clock that is no longer the one that we read."""
         with self._lock:
             self._own.clear()
             self._restarts += 1
             self._burst = _BURST
+
+    def hurry_if_jumped(self) -> None:
+        if self._stops.has_jumped():
+            self._wake.ring()
 
     def add(self, name: str, readings: list[Reading]) -> None:
         """Report readings of another clock: its first ones at once, and then at the usual pace."""
@@ -181,6 +190,9 @@ class Prober(Locked):
             reply = Reply.parse(answer.body)
         except (ValueError, RecursionError):
             raise Undelivered("not a collector's answer", None) from None
+        if epoch := self._stops.new_epoch(reply, sent, received):
+            self._resumed(epoch)
+            self.restart()
         with self._lock:
             self._own.clear()
             if restarts == self._restarts and 0 < sent_ns <= received_ns:

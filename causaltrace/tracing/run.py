@@ -1,4 +1,4 @@
-"""What belongs to one operating-system process, and is made anew in a forked child."""
+"""What belongs to one operating-system process, and is made anew in a forked child or a clone."""
 
 import os
 import uuid
@@ -15,6 +15,7 @@ class Run(Locked):
     def __init__(self) -> None:
         super().__init__()
         self.app_module = "__main__"
+        self._epoch = ""
         self._begin()
 
     def _begin(self) -> None:
@@ -23,10 +24,14 @@ class Run(Locked):
         self.instance_id = str(uuid.uuid4())
         self.partly_sampled = False
         # Said of every span. Replaced, never changed, so that a reader can cache by identity.
-        self.attributes = {"causal.clock": machine.describe_clock()}
+        self.attributes = {"causal.clock": machine.describe_clock(self._epoch)}
 
     def _forked(self) -> None:
         super()._forked()
+        self._begin()
+
+    def resumed(self, epoch: str) -> None:
+        self._epoch = epoch
         self._begin()
 
     def new_id(self, now_ns: int) -> bytes:

@@ -77,12 +77,17 @@ class Tracer(Locked):
         self.prober = None
         collector = added or standard
         if collector and collector.url.endswith("/v1/traces") and not self.settings.disabled:
-            self.prober = Prober(collector, self.wall_ns, self._describe_for_probe)
+            self.prober = Prober(collector, self.wall_ns, self._describe_for_probe, self._resumed)
+            self.clock.on_jump = self.prober.hurry_if_jumped
 
     def _describe_for_probe(self) -> dict[str, Any]:
         # Only the tracer in use may take up a provider that the app has set since.
         recorder = self.recorder() if self is _process.tracer else self._recorder
         return {"resource": texts_of(recorder.resource())}
+
+    def _resumed(self, epoch: str) -> None:
+        self.run.resumed(epoch)
+        self.clock.take_new_id()
 
     def report_clock(self, name: str, readings: list[Reading]) -> None:
         if self.prober:

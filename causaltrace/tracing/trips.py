@@ -8,7 +8,7 @@ from causaltrace.tracing.machine import Instant
 Trip = dict[str, Any]  # as it is sent
 
 # How much faster or slower than the collector's steady clock a healthy one may run.
-_DRIFT = 200e-6
+DRIFT = 200e-6
 # A change in offset below this is not worth a burst of probes.
 _NOTICEABLE_NS = 5_000_000
 _FASTEST_PACE_S, _SLOWEST_PACE_S = 0.1, 3600.0
@@ -56,8 +56,8 @@ def own(reply: Reply, sent_ns: int, received_ns: int) -> Trip:
 
 def other(name: str, reading: Reading, reply: Reply, sent: Instant, received: Instant) -> Trip:
     """Place an earlier reading on the collector's clock, by counting back from a probe."""
-    least_ns = int(min(sent.since(reading.after)) * (1 - _DRIFT))
-    most_ns = int(max(received.since(reading.before)) * (1 + _DRIFT)) + 1
+    least_ns = int(min(sent.since(reading.after)) * (1 - DRIFT))
+    most_ns = int(max(received.since(reading.before)) * (1 + DRIFT)) + 1
     return {
         "collector": reply.collector,
         "sent_ns": reading.wall_ns,
@@ -75,5 +75,5 @@ def has_moved(earlier: Trip, later: Trip) -> bool:
         return False
     lowest = max(trip["sent_ns"] - trip["arrived_ns"] for trip in (earlier, later))
     highest = min(trip["received_ns"] - trip["answered_ns"] for trip in (earlier, later))
-    drifted_ns = (later["arrived_ns"] - earlier["arrived_ns"]) * _DRIFT
+    drifted_ns = (later["arrived_ns"] - earlier["arrived_ns"]) * DRIFT
     return bool(lowest - highest > _NOTICEABLE_NS + drifted_ns)

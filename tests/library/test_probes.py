@@ -16,7 +16,7 @@ from opentelemetry.sdk.resources import Resource
 
 import causaltrace
 from causaltrace import instrument, measure_clock
-from causaltrace.tracing import prober, tracer, trips
+from causaltrace.tracing import machine, prober, snapshots, tracer, trips
 from causaltrace.tracing.connection import Unreachable
 from causaltrace.tracing.destination import Destination, Undelivered
 from causaltrace.tracing.machine import Instant
@@ -116,6 +116,64 @@ def test_a_clock_that_moves_is_measured_three_times_at_once(sink):
     eventually(lambda: sum(bounds(trip)[0] > 50 * SECOND for trip in sink.trips()) >= 3)
 
 
+def stop_the_machine(monkeypatch, seconds):
+    """As if it had just stood still for so long, and its wall clock had then been set right."""
+    for name in ("_awake_or_not", "_unslewed"):
+        read = getattr(machine, name)
+        monkeypatch.setattr(machine, name, lambda read=read: read() - seconds * SECOND)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="no boot id here")
+@pytest.mark.parametrize("with_sdk", [False, True])
+def test_a_resumed_snapshot_is_a_new_run_on_a_new_host_at_its_first_event(
+    sink, monkeypatch, with_sdk
+):
+    sink.pace_s = 600
+    if with_sdk:
+        install_sdk()
+    instrument(echo)
+    assert_measured(sink, 0)
+    snapshot = sink.probes[-1]["resource"]["causal.clock"]
+    stop_the_machine(monkeypatch, 60)
+    causaltrace.now()
+    eventually(lambda: sink.probes[-1]["resource"]["causal.clock"] != snapshot)
+    causaltrace.mark("resumed")
+    resumed = exported(sink)[0].resource["causal.clock"]
+    assert resumed == sink.probes[-1]["resource"]["causal.clock"]
+    same = [a == b for a, b in zip(snapshot.split(";"), resumed.split(";"), strict=True)]
+    assert same == [False, True, False, True]  # run, resolution, boot and hostname
+
+
+def test_a_clone_whose_wall_clock_is_not_set_right_is_a_new_process_too(sink, monkeypatch):
+    sink.pace_s = 0.1
+    before = causaltrace.now()
+    assert_measured(sink, 0)
+    monkeypatch.setattr("tests.library.sink.STEADY_BEHIND_NS", STEADY_BEHIND_NS - 60 * SECOND)
+    eventually(lambda: causaltrace.now().process != before.process)
+    assert before.compare(causaltrace.now()) is causaltrace.Order.BEFORE
+
+
+def test_clones_get_epochs_apart_but_the_processes_of_one_share_theirs(monkeypatch):
+    def epoch(stopped_s, stepped_s=0, probed_s=2, collector="a"):
+        def probe(name, true_s, own_s):
+            reply, own = (
+                trips.Reply(name, *[true_s * SECOND] * 2, 2),
+                Instant(*[own_s * SECOND] * 2),
+            )
+            return detector.new_epoch(reply, own, own)
+
+        monkeypatch.setattr(snapshots, "_anchor_ns", lambda: 0)
+        detector = snapshots.StopDetector()
+        assert probe("a", 100, 0) is None
+        monkeypatch.setattr(snapshots, "_anchor_ns", lambda: stepped_s * SECOND)
+        return probe(collector, 100 + stopped_s + probed_s, probed_s)
+
+    assert epoch(60) == epoch(60, stepped_s=60, probed_s=5) == epoch(60, 60, collector="b")
+    assert len({epoch(60), epoch(61), None}) == 3
+    # Neither a step, nor a long outage, nor another collector's clock is a stop.
+    assert {epoch(0, stepped_s=60), epoch(5, probed_s=86400), epoch(60, collector="b")} == {None}
+
+
 @pytest.mark.parametrize("status", [200, 401, 404, 405])
 def test_a_receiver_that_is_not_ours_gets_one_probe_and_all_the_spans(sink, status, caplog):
     sink.probe_fault = refusal(status)
@@ -139,7 +197,7 @@ def test_a_receiver_that_is_not_ours_gets_one_probe_and_all_the_spans(sink, stat
     ],
 )
 def test_the_pause_after_a_failure_fits_who_failed(is_collector, failure, first_s, last_s):
-    idle = prober.Prober(Destination("", is_collector=is_collector), time.time_ns, dict)
+    idle = prober.Prober(Destination("", is_collector=is_collector), time.time_ns, dict, print)
     pauses = [idle._back_off(failure) for _ in range(30)]
     assert (pauses[0], pauses[-1]) == (first_s, last_s)
 

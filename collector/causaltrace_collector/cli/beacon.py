@@ -43,17 +43,18 @@ def run(args: argparse.Namespace) -> int:
     from causaltrace_collector import kernel
 
     os.environ.setdefault("OTEL_SERVICE_NAME", "beacon")
-    collector, resource = collector_at(args.endpoint), texts_of(OwnResource(Run()).attributes())
+    collector, own = collector_at(args.endpoint), OwnResource(process := Run())
     problems: queue.SimpleQueue[str | None] = queue.SimpleQueue()
 
     def describe() -> dict[str, Any]:
+        resource = texts_of(own.attributes())
         if (claim := kernel.claim()) is None:
             return {"resource": resource}
         return {"resource": resource, "kernel": {"synchronised": claim[0], "error_ns": claim[1]}}
 
     # As a container's first process, it would otherwise ignore the signal.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    prober = Prober(collector, time.time_ns, describe, problems.put)
+    prober = Prober(collector, time.time_ns, describe, process.resumed, problems.put)
     prober.start()
     for problem, _ in itertools.groupby(iter(problems.get, "")):  # each change is said once
         if prober.is_refused:
