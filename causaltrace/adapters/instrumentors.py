@@ -40,10 +40,10 @@ def _instrument(library: str, _: object) -> None:
     for entry in filter(libraries.fits, entries):
         with log.guard():
             instrumentor = entry.load()()
+            if library == "sqlalchemy":  # first, since an instrumentor may fail half-way
+                _silence_drivers()
             instrumentor.instrument(skip_dep_check=True)
             _yield_to_the_app(instrumentor)
-            if library == "sqlalchemy":
-                _silence_drivers()
 
 
 def _yield_to_the_app(instrumentor: Any) -> None:
@@ -73,6 +73,14 @@ def _silence_drivers() -> None:
 
         return execute_silently
 
+    def each_dialect(initialize: patches.Function) -> patches.Function:
+        def initialize_silenced(self: Any, *arguments: Any, **options: Any) -> Any:
+            with log.guard():  # on its own class, since a dialect may override these
+                for name in ("do_execute", "do_executemany", "do_execute_no_params"):
+                    patches.replace(type(self), name, make)
+            return initialize(self, *arguments, **options)
+
+        return initialize_silenced
+
     dialect = importlib.import_module("sqlalchemy.engine.default").DefaultDialect
-    for name in ("do_execute", "do_executemany", "do_execute_no_params"):
-        patches.replace(dialect, name, make)
+    patches.replace(dialect, "initialize", each_dialect)

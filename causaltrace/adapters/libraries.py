@@ -65,12 +65,13 @@ def survey() -> Survey:
     for library in filter(importlib.util.find_spec, INSTRUMENTED):
         if not (names := _enabled(library)):
             continue
+        suffix = "kafka-python" if library == "kafka" else names[0].removesuffix("_client")
+        package = f"opentelemetry-instrumentation-{suffix}"
         if not (entries := instrumentors(library)):
-            package = "kafka-python" if library == "kafka" else names[0].removesuffix("_client")
-            found.untraced[library] = f"needs opentelemetry-instrumentation-{package}"
+            found.untraced[library] = f"needs {package}"
         elif all(map(fits, entries)):
             found.traced.append(library)
         else:
-            found.untraced[library] = "is of a version that its instrumentor does not support"
+            found.untraced[library] = f"is of a version that this {package} does not support"
     found.untraced.update({n: why for n, why in _OTHERS.items() if importlib.util.find_spec(n)})
     return found

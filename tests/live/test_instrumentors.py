@@ -1,4 +1,4 @@
-"""What `causaltrace run` must not upset: an app's own use of an instrumentor, and gevent."""
+"""Instrumentors under `causaltrace run`: those that an app calls or that do not fit, and gevent."""
 
 import os
 import subprocess
@@ -9,7 +9,7 @@ import pytest
 
 from tests.library.peers import RUN, cause, sent
 from tests.library.sink import Sink
-from tests.programs import free_port, redis_server, running
+from tests.programs import free_port, postgresql, redis_server, running
 
 IMPORTS = ["import redis", "from opentelemetry.instrumentation.redis import RedisInstrumentor"]
 
@@ -30,6 +30,45 @@ redis.Redis.from_url(sys.argv[1]).get("key")
         done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
     assert [(span.name, span.attributes["hooked"]) for span in sink.spans] == [("GET", True)]
     assert len(done.stderr.splitlines()) == 1
+
+
+@pytest.fixture(scope="module")
+def database():
+    with postgresql() as url:
+        yield url
+
+
+@pytest.mark.parametrize(
+    ("trouble", "maker", "said"),
+    [
+        (None, "sqlalchemy", "sqlalchemy; spans go to"),
+        ("too new", "psycopg2", "not sqlalchemy, which is of a version that this opentelemetry-"),
+        ("fails half-way", "sqlalchemy", "Tracing failed with"),
+    ],
+)
+def test_a_query_gets_one_span_whatever_becomes_of_sqlalchemys_instrumentor(
+    database, tmp_path, trouble, maker, said
+):
+    script = f"""
+import sys, psycopg2
+if {trouble == "fails half-way"}:  # as with SQLAlchemy 2.1 and no greenlet
+    sys.modules["sqlalchemy.ext.asyncio"] = None
+import sqlalchemy
+psycopg2.connect(sys.argv[1]).cursor().execute("SELECT 'asked directly'")
+with sqlalchemy.create_engine(sys.argv[1].replace("://", "+psycopg2://")).connect() as connection:
+    connection.execute(sqlalchemy.text("SELECT 'asked through SQLAlchemy'"))
+    connection.execute(sqlalchemy.text("SELECT 'asked often', :n"), [{{"n": 1}}, {{"n": 2}}])
+"""
+    if trouble == "too new":
+        (folder := tmp_path / "sqlalchemy-99.0.dist-info").mkdir()
+        (folder / "METADATA").write_text("Name: sqlalchemy\nVersion: 99.0\n")
+    with Sink() as sink:
+        env = os.environ | {"CAUSALTRACE_ENDPOINT": sink.url, "PYTHONPATH": str(tmp_path)}
+        command = [*RUN, sys.executable, "-c", script, database]
+        done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
+    asked = [span for span in sink.spans if "asked" in span.attributes.get("db.statement", "")]
+    assert [span.scope.rpartition(".")[2] for span in asked] == ["psycopg2", maker, maker]
+    assert said in done.stderr
 
 
 @pytest.mark.parametrize("flags", [[], ["--preload"]])
