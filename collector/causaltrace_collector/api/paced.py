@@ -1,5 +1,6 @@
 """A result that is exact while the collector has time for it, and a little old while it has not."""
 
+import contextvars
 import logging
 import threading
 import time
@@ -7,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from causaltrace_collector.budget import NoRoom
 from causaltrace_collector.ingest.intake import Load
 
 T = TypeVar("T")
@@ -59,7 +61,9 @@ class Paced(Generic[T]):
         if (latest := self._latest) and self._pressed(latest, asked):
             pause = min(latest.cost_s / _SHARE, _LONGEST_PAUSE_S)
             if asked - latest.began > pause and self._computing.acquire(blocking=False):
-                threading.Thread(target=self._refresh_behind, daemon=True).start()
+                # The context names the memory budget.
+                run = contextvars.copy_context().run
+                threading.Thread(target=run, args=[self._refresh_behind], daemon=True).start()
             return latest.value
         with self._computing:
             # Readers who waited together share one computation that began after they asked.
@@ -95,6 +99,8 @@ class Paced(Generic[T]):
     def _refresh_behind(self) -> None:
         try:
             self._refresh()
+        except NoRoom:
+            pass  # the next reader tries again
         except Exception:
             log.exception("Could not refresh the report")
         finally:

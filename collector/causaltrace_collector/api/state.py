@@ -7,6 +7,8 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -29,6 +31,8 @@ from causaltrace_collector.ingest.intake import Intake, Load
 from causaltrace_collector.ingest.tally import Tally
 from causaltrace_collector.store.protocol import Store
 from causaltrace_collector.table import CORE
+
+T = TypeVar("T")
 
 MAX_DROPPED_FILES = 4
 
@@ -100,7 +104,7 @@ class Source:
     def _forget_graph(self) -> None:
         self._graph = None
 
-    @budget.uncharged()
+    @budget.essential("judge")
     def _evaluate(self, previous: Evaluation | None) -> Evaluation:
         at_ns = self.store.now_ns()
         evidence = self.store.evidence()
@@ -112,7 +116,7 @@ class Source:
         self.solving_s = time.thread_time() - began_s
         return evaluation
 
-    @budget.uncharged()
+    @budget.essential("find")
     def _find(self, previous: tuple[Fleet, Findings] | None) -> tuple[Fleet, Findings]:
         fleet = self.fleet()
         if previous and previous[0] is fleet:
@@ -154,9 +158,15 @@ class Collector:
             notices=self._notices,
             load=self.intake.load,
         )
-        self.alerter = Alerter(store, alerts, report=self.report, findings=self.findings)
+        self.alerter = Alerter(
+            store, alerts, report=self.patient(self.report), findings=self.patient(self.findings)
+        )
         self._dropped: OrderedDict[str, Source] = OrderedDict()
         self._dropping = threading.Lock()
+
+    def patient(self, work: Callable[[], T]) -> Callable[[], T]:
+        """The same work for a background thread, which waits its turn for memory."""
+        return partial(self.budget.patiently, work)
 
     def fleet(self) -> Fleet:
         return self._current().fleet

@@ -125,9 +125,9 @@ def _background(collector: Collector, args: argparse.Namespace) -> Iterator[None
     probing = collector.intake.probing
     chores = [
         Chore("store probes", collector.store_probes),
-        Chore("maintain the store", collector.store.maintain),
+        Chore("maintain the store", collector.patient(collector.store.maintain)),
         # So that the first reader after a long while does not wait for all of that time's spans.
-        Chore("update the findings", collector.findings, pause_s=20),
+        Chore("update the findings", collector.patient(collector.findings), pause_s=20),
         # A dead cycle can hold whole tables, which Python's count of objects does not weigh.
         Chore("collect garbage", gc.collect, pause_s=3, share=0.005),
         Chore("return memory", collector.budget.tidy),
@@ -143,7 +143,7 @@ def _background(collector: Collector, args: argparse.Namespace) -> Iterator[None
             collector.store, collector.fleet, target, args.forward_after, collector.registry
         )
         collector.notifiers.append(forwarder.notices)
-        chores.append(Chore("forward spans", forwarder.forward))
+        chores.append(Chore("forward spans", collector.patient(forwarder.forward)))
     with repeating(chores):
         collector.alerter.start()
         try:

@@ -5,6 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import pyarrow.compute as pc
 
+from causaltrace_collector import budget as memory
 from causaltrace_collector.findings.past import hlc_of
 from causaltrace_collector.findings.replay import COLUMNS, GAP_MARGIN_NS, Replay, TooLarge
 from causaltrace_collector.store.protocol import Store
@@ -13,6 +14,7 @@ from causaltrace_collector.store.protocol import Store
 MAX_SPANS = 100_000
 
 _LATEST_NS = 2**63 - 1
+_REPLAY_BYTES_PER_SPAN = 3_000
 
 T = TypeVar("T")
 
@@ -62,6 +64,8 @@ class Search:
                     return None
                 length_ns //= 4
 
+    # One replay is in use at a time, so each takes the room of the one before.
+    @memory.passing()
     def _replay(self, since_ns: int, until_ns: int) -> Replay:
         since_ns, until_ns = (
             max(since_ns - GAP_MARGIN_NS, 1),
@@ -83,6 +87,7 @@ class Search:
             caused = spans.filter(pc.field("cause_hlc") >= since_ns)
             earliest_ns = pc.min(caused["recv_hlc"]).as_py()
             if earliest_ns is None or earliest_ns >= since_ns:
+                memory.charge(_REPLAY_BYTES_PER_SPAN * spans.num_rows)
                 self._budget -= spans.num_rows
                 return Replay(spans, hlc_of(since_ns), hlc_of(until_ns + 1))
             since_ns = earliest_ns

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from causaltrace_collector import budget
 from causaltrace_collector.analysis.offsets import Fleet
 from causaltrace_collector.findings.arrivals import Window
 from causaltrace_collector.findings.past import events_of, name_columns, send_vectors
@@ -26,6 +27,8 @@ SETTLE_NS = 120 * 10**9
 _REOPENS_NS = 60 * 10**9
 
 _LEAST_NS = np.iinfo(np.int64).min + _REOPENS_NS
+# For the memory budget, beside the write's own columns.
+_BYTES_PER_WRITE = 2_000
 _DESCRIBING = ["service", "host", "write_key", "write_at_ns"]
 _JUDGING = [*name_columns("send"), "send_wall_ns", "resolution_ns", "send_vector", "recv_vector"]
 
@@ -71,6 +74,7 @@ class WriteWatch:
         return WriteFindings(findings, len(arrivals), sum(not v.decided for v in verdicts))
 
     def _judge(self, spans: pa.Table, fleet: Fleet) -> None:
+        budget.charge(2 * spans.nbytes + _BYTES_PER_WRITE * len(spans))
         rows: list[Row] = spans.drop_columns(_JUDGING).to_pylist()
 
         def record(write: Write, found: Finding | None, *, decided: bool, searched: bool) -> None:

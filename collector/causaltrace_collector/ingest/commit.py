@@ -62,7 +62,7 @@ def commit(
         owners = np.repeat(list(rows), list(rows.values()))
         try:
             refused = store.append(spans, _exports(deliveries, spans, rows, probing.recorder))
-        except Unavailable as error:
+        except (Unavailable, budget.NoRoom) as error:
             errors |= {index: Busy(str(error)) for index in rows}
             unusable.clear()
         else:

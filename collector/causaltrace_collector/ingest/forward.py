@@ -4,6 +4,7 @@ The store is the queue: spans go out in order of arrival, and a cursor is saved 
 So an outage or a restart loses nothing. Only a request whose answer was lost is sent again.
 """
 
+import contextlib
 import logging
 import threading
 import time
@@ -15,7 +16,8 @@ import numpy.typing as npt
 import prometheus_client
 import pyarrow as pa
 
-from causaltrace_collector import table
+from causaltrace_collector import budget, table
+from causaltrace_collector.analysis.arrays import Words
 from causaltrace_collector.analysis.causality.edges import edges_of
 from causaltrace_collector.analysis.causality.shared_ids import DISTINGUISHING, in_context
 from causaltrace_collector.analysis.offsets import Fleet
@@ -23,6 +25,7 @@ from causaltrace_collector.analysis.offsets.correction import shifts
 from causaltrace_collector.analysis.shapes import Notice
 from causaltrace_collector.formats.encode import to_protobuf
 from causaltrace_collector.ingest.target import Target, TargetDown, TargetRefuses
+from causaltrace_collector.store.identity import TraceIds, among
 from causaltrace_collector.store.protocol import Store
 
 log = logging.getLogger(__name__)
@@ -36,6 +39,9 @@ _REQUEST_SPANS = 2_000
 # Many receivers take no more than this in one request.
 _REQUEST_BYTES = 4 * 2**20
 _LONGEST_PAUSE_S = 30
+# For the memory budget. The spans are held as they were read, sorted, and partly encoded.
+_COPIES = 3
+_CORRECTING_BYTES_PER_SPAN = 1_000
 _ARRIVALS = """
     SELECT arrived_ns, count(*) AS arrivals FROM spans WHERE arrived_ns <= $until
     GROUP BY arrived_ns ORDER BY arrived_ns LIMIT 100000
@@ -47,6 +53,10 @@ class Cursor(msgspec.Struct, frozen=True):
 
     after_ns: int
     further: int = 0
+
+
+class _Interrupted(Exception):
+    """This collector is stopping, or no longer leads."""
 
 
 class Forwarder:
@@ -73,6 +83,7 @@ class Forwarder:
         prometheus_client.Gauge(
             "causaltrace_forward_up", "0 while the target takes nothing.", registry=registry
         ).set_function(lambda: self._trouble is None)
+        self._cursor = Cursor(0)
         if store.load(_STATE) is None:
             self._save(Cursor(store.settled_ns()))
 
@@ -81,12 +92,10 @@ class Forwarder:
         if time.monotonic() < self._resume_at or not self._store.lead():
             return
         try:
-            for _ in self._requests():
-                if self._trouble:
-                    log.info("Forwarding again")
-                self._trouble, self._failures = None, 0
-                if self._stopping.is_set() or not self._store.lead():
-                    return
+            self._cursor = msgspec.json.decode(self._store.load(_STATE) or b"", type=Cursor)
+            with contextlib.suppress(_Interrupted):
+                for commits in self._windows(self._cursor.after_ns):
+                    budget.in_parts("forward", commits, self._forward)
         except TargetDown as down:
             if not self._trouble:
                 log.warning("The --forward target is down: %s. Spans wait in the store.", down)
@@ -112,45 +121,62 @@ class Forwarder:
             )
         return notices
 
-    def _requests(self) -> Iterator[None]:
-        """Yields after each request, with the cursor saved."""
-        cursor = msgspec.json.decode(self._store.load(_STATE) or b"", type=Cursor)
-        for until_ns in self._windows(cursor.after_ns):
-            parts = list(self._store.arrived_between(cursor.after_ns, until_ns))
-            if parts:
-                # An order that compaction and restarts do not change.
-                order = [(name, "ascending") for name in _ORDER]
-                spans = pa.concat_tables(parts).sort_by(order)
-                arrivals = spans["arrived_ns"].to_numpy()
-                shift_ns = self._shifts(spans)
-                sent = cursor.further
-                while sent < len(spans):
-                    sent += self._send(spans[sent:], shift_ns[sent:])
-                    if sent < len(spans):
-                        first = int(np.searchsorted(arrivals, arrivals[sent]))
-                        self._save(Cursor(int(arrivals[sent]) - 1, sent - first))
-                        yield
-            self._save(cursor := Cursor(until_ns))
-            yield
+    def _forward(self, commits: list[int]) -> None:
+        """Send the spans from the cursor to the last of these arrival times."""
+        parts = []
+        for part in self._store.arrived_between(self._cursor.after_ns, commits[-1]):
+            budget.charge(_COPIES * part.nbytes)
+            parts.append(part)
+        if parts:
+            # An order that compaction and restarts do not change.
+            spans = pa.concat_tables(parts).sort_by([(name, "ascending") for name in _ORDER])
+            arrivals = spans["arrived_ns"].to_numpy()
+            shift_ns = self._shifts(spans.select(table.CORE.names))
+            sent = self._cursor.further
+            while sent < len(spans):
+                sent += self._send(spans[sent:], shift_ns[sent:])
+                if sent < len(spans):
+                    first = int(np.searchsorted(arrivals, arrivals[sent]))
+                    self._advance(Cursor(int(arrivals[sent]) - 1, sent - first))
+        self._advance(Cursor(commits[-1]))
 
-    def _windows(self, after_ns: int) -> Iterator[int]:
-        """The ends of stretches of arrival time that are due, each of a bounded number of spans."""
+    def _advance(self, cursor: Cursor) -> None:
+        self._save(cursor)
+        if self._trouble:
+            log.info("Forwarding again")
+        self._trouble, self._failures = None, 0
+        if self._stopping.is_set() or not self._store.lead():
+            raise _Interrupted
+
+    def _windows(self, after_ns: int) -> Iterator[list[int]]:
+        """The arrival times that are due, in runs that hold a bounded number of spans."""
         due_ns = min(self._store.settled_ns(), self._store.now_ns() - self._delay_ns)
-        commits = self._store.select(_ARRIVALS, {"until": due_ns}, after_ns=after_ns).to_pydict()
-        held = 0
-        for arrived_ns, count in zip(commits["arrived_ns"], commits["arrivals"], strict=True):
-            held += count
-            if held >= _WINDOW_SPANS or arrived_ns == commits["arrived_ns"][-1]:
-                yield arrived_ns
-                held = 0
+        with budget.essential("forward"):
+            commits = self._store.select(_ARRIVALS, {"until": due_ns}, after_ns=after_ns)
+        window, held = [], 0
+        for arrived_ns, count in zip(*commits.to_pydict().values(), strict=True):
+            window.append(arrived_ns)
+            if (held := held + count) >= _WINDOW_SPANS:
+                yield window
+                window, held = [], 0
+        if window:
+            yield window
 
     def _shifts(self, spans: pa.Table) -> Shifts:
         """Correct the spans within their whole traces, so that a trace's parts agree."""
-        halves = zip(spans["trace_hi"].to_pylist(), spans["trace_lo"].to_pylist(), strict=True)
-        stored = self._store.traces([hi << 64 | lo for hi, lo in set(halves)], table.CORE)
-        # Retention may have taken some of them just now.
-        whole = in_context(spans.select(table.CORE.names), stored)
-        return shifts(whole, edges_of(whole), self._fleet())[: len(spans)]
+        fleet, traces = self._fleet(), TraceIds.of(spans)
+        shift_ns = np.zeros(len(spans), np.int64)
+
+        def correct(keys: Words) -> None:
+            rows = np.flatnonzero(among(traces.keys, keys))
+            stored = self._store.traces(list(set(traces[rows].to_ints())), table.CORE)
+            budget.charge(_CORRECTING_BYTES_PER_SPAN * len(stored))
+            # Retention may have taken some of them just now.
+            whole = in_context(spans.take(rows), stored)
+            shift_ns[rows] = shifts(whole, edges_of(whole), fleet)[: len(rows)]
+
+        budget.in_parts("forward", traces.distinct_keys, correct)
+        return shift_ns
 
     def _send(self, spans: pa.Table, shift_ns: Shifts) -> int:
         """Deal with some of the first spans, and say how many. Halving isolates a refused one."""
@@ -173,3 +199,4 @@ class Forwarder:
 
     def _save(self, cursor: Cursor) -> None:
         self._store.save(_STATE, msgspec.json.encode(cursor))
+        self._cursor = cursor

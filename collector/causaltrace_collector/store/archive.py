@@ -112,7 +112,7 @@ class Archive:
         for segment in segments:
             if segment.last_ns > (folded_ns := self.learnt.through_ns):
                 spans = arrived_in(segment.read(CORE), folded_ns)
-                fold = Fold(self.history, folded_ns)
+                fold = Fold(self.history, [self.learnt.evidence], folded_ns)
                 fold.take(spans)
                 self._learn(fold.evidence, segment.last_ns)
                 self._note_operations(spans)
@@ -133,7 +133,7 @@ class Archive:
 
     def fold(self, records: Sequence[Record]) -> TraceIds:
         """Returns the traces that are now full."""
-        fold = Fold(self.history)
+        fold = Fold(self.history, [self.learnt.evidence])
         if spans := [record.spans for record in records if len(record.spans)]:
             batch = pa.concat_tables(spans)
             small = batch.get_total_buffer_size() < _FEW_BYTES * len(spans)
@@ -145,9 +145,7 @@ class Archive:
         return fold.full_traces
 
     def _learn(self, parts: list[Evidence], through_ns: int) -> None:
-        evidence = self.learnt.evidence
-        if parts:
-            evidence = Evidence.merge([evidence, *parts]).thinned(through_ns)
+        evidence = Evidence.merge(parts).thinned(through_ns) if len(parts) > 1 else parts[0]
         self.learnt = replace(self.learnt, evidence=evidence, through_ns=through_ns)
 
     def _note_operations(self, spans: pa.Table) -> None:

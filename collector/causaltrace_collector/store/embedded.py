@@ -17,7 +17,6 @@ from typing import TypeVar
 import duckdb
 import pyarrow as pa
 
-from causaltrace_collector import budget
 from causaltrace_collector.analysis.evidence import Evidence, Probe
 from causaltrace_collector.sparse import PACKED, joined, unpacked
 from causaltrace_collector.store.archive import Archive
@@ -101,8 +100,7 @@ class EmbeddedStore:
             self._receipts.write(sync=True)
 
     def append(self, spans: pa.Table, exports: Sequence[Probe] = ()) -> Refused:
-        with budget.uncharged():
-            spans, refused = self._limits.admit(spans, self.now_ns(), self.traces)
+        spans, refused = self._limits.admit(spans, self.now_ns(), self.traces)
         if not len(spans) and not exports:
             return refused
         if self._held_bytes() > self._segment_bytes * 5 // 4:

@@ -1,23 +1,31 @@
 """Folding: what a batch of spans adds to the evidence, given the spans folded before it."""
 
-from dataclasses import dataclass, field
+import itertools
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from causaltrace_collector import budget
+from causaltrace_collector.analysis.arrays import Words, places, starts
 from causaltrace_collector.analysis.causality import rules, shared_ids
 from causaltrace_collector.analysis.evidence import Evidence
 from causaltrace_collector.sparse import joined, tidied, widened
 from causaltrace_collector.store import local
 from causaltrace_collector.store.arrival import arrived_in
 from causaltrace_collector.store.history import History
-from causaltrace_collector.store.identity import TraceIds, first_copies, kept
+from causaltrace_collector.store.identity import TraceIds, among, first_copies, kept, of_traces
+from causaltrace_collector.store.late_twins import corrected
 from causaltrace_collector.store.limits import MAX_TRACE_SPANS
 from causaltrace_collector.store.segments import STORED
 from causaltrace_collector.table import CORE
 
-# A batch that needs more of the earlier spans than this is folded in parts.
-MAX_CONTEXT_ROWS = 300_000
+# What a fold takes in memory for each of the earlier spans that it needs, beside the span itself.
+WORK_BYTES_PER_SPAN = 600
+# A trace's edges are judged together, so a fold also reads the traces that its earlier spans link
+# to: for each trace, those of so many of its latest links.
+MAX_EARLIER_LINKS = 10_000
 
 _IDS = pa.schema(STORED.field(name) for name in shared_ids.READ)
 # Of earlier spans, only the edges and the flags matter.
@@ -29,23 +37,35 @@ class Fold:
     """Takes spans, and collects what comes of them."""
 
     history: History
+    # The evidence so far, in parts that are yet to be merged.
+    evidence: list[Evidence]
     # Set when stored spans are folded again: only those that arrived by then count as folded.
     until_ns: int | None = None
-    evidence: list[Evidence] = field(default_factory=list)
     full_traces: TraceIds = field(default_factory=lambda: TraceIds.from_ints([]))
 
     def take(self, spans: pa.Table) -> None:
+        """A batch that needs too many of the earlier spans is folded some traces at a time."""
         traces = TraceIds.of(spans)
-        divisible = len(traces.distinct_keys) > 1
-        context = self._context(spans, traces, MAX_CONTEXT_ROWS if divisible else None)
-        if context is None:
-            self._take_halves(spans, traces)
-            return
+
+        def take_some(keys: Words) -> None:
+            if len(keys) == len(traces.distinct_keys):
+                self._take(spans, traces)
+            else:
+                some = tidied(kept(spans, among(traces.keys, keys)))
+                self._take(some, TraceIds.of(some))
+
+        budget.in_parts("fold", traces.distinct_keys, take_some)
+
+    def _take(self, spans: pa.Table, traces: TraceIds) -> None:
+        context = self._context(spans, traces)
         first = first_copies(joined([context, spans], _IDS))[len(context) :]
         if not first.any():
             return
         fresh = spans if first.all() else tidied(spans.filter(first))
-        whole = joined([widened(context, CORE), fresh], CORE)
+        whole = shared_ids.arranged(recorded := joined([widened(context, CORE), fresh], CORE))
+        if whole is not recorded:
+            folded = slice(len(context))
+            self.evidence = corrected(self.evidence, recorded[folded], whole[folded])
         violated = TraceIds.of(context.select(["trace_hi", "trace_lo"]).filter(context["violated"]))
         evidence, revealed = local.gather(whole, len(context))
         self.evidence.append(evidence)
@@ -54,24 +74,37 @@ class Fold:
         flags = pa.array(TraceIds.of(fresh).among(violated))
         self.history = self.history.adding(fresh.append_column("violated", flags))
 
-    def _take_halves(self, spans: pa.Table, traces: TraceIds) -> None:
-        lower = traces.keys < traces.distinct_keys[len(traces.distinct_keys) // 2]
-        self.take(tidied(kept(spans, lower)))
-        self.take(tidied(kept(spans, ~lower)))
+    def _context(self, spans: pa.Table, traces: TraceIds) -> pa.Table:
+        """The folded spans of the traces whose edges may change, and of those that they link to."""
+        changing = traces + self.history.linking_to(traces)
+        earlier = self._folded(changing)
+        targets = TraceIds.linked_from(spans) + _latest_targets(earlier)
+        if not len(targets):
+            return earlier
+        return pa.concat_tables([earlier, self._folded(targets[~targets.among(changing)])])
 
-    def _context(self, spans: pa.Table, traces: TraceIds, most: int | None) -> pa.Table | None:
-        """The folded spans of the same traces and of those linked either way, unless too many."""
-        related = traces + TraceIds.linked_from(spans) + self.history.linking_to(traces)
-        parts, rows = [], 0
-        for part in self.history.spans_of(related, _CONTEXT):
+    def _folded(self, traces: TraceIds) -> pa.Table:
+        stored = replace(self.history, recent=()).spans_of(traces, _CONTEXT)
+        if self.until_ns is not None:
+            stored = (arrived_in(part, None, self.until_ns) for part in stored)
+        recent = (of_traces(spans.select(_CONTEXT.names), traces) for spans in self.history.recent)
+        parts = []
+        for part in filter(len, itertools.chain(stored, recent)):
+            budget.charge(part.nbytes + WORK_BYTES_PER_SPAN * len(part))
             parts.append(part)
-            rows += len(part)
-            if most is not None and rows > most:
-                return None
-        return arrived_in(joined(parts, _CONTEXT), None, self.until_ns)
+        return joined(parts, _CONTEXT)
 
     def _note_full(self, traces: TraceIds) -> None:
         if len(traces) >= MAX_TRACE_SPANS:
             _, rows, counts = np.unique(traces.keys, return_index=True, return_counts=True)
             rows = rows[counts >= MAX_TRACE_SPANS]
-            self.full_traces += TraceIds(traces.hi[rows], traces.lo[rows])
+            self.full_traces += traces[rows]
+
+
+def _latest_targets(spans: pa.Table) -> TraceIds:
+    if len(targets := TraceIds.linked_from(spans)) <= MAX_EARLIER_LINKS:
+        return targets
+    rows = pc.list_parent_indices(spans["link_trace_lo"]).to_numpy()
+    owners = TraceIds.of(spans).keys[rows]
+    order = np.lexsort([-spans["arrived_ns"].to_numpy()[rows], owners])
+    return targets[order[places(starts(owners[order])) < MAX_EARLIER_LINKS]]

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from causaltrace_collector.analysis.arrays import Words, mixed, starts
+from causaltrace_collector.analysis.arrays import Array, Words, mixed, starts
 from causaltrace_collector.analysis.causality import shared_ids
 
 Mask = NDArray[np.bool_]
@@ -38,8 +38,14 @@ class TraceIds:
         halves = np.array([divmod(one, 2**64) for one in trace_ids], np.uint64).reshape(-1, 2)
         return cls(halves[:, 0], halves[:, 1])
 
+    def to_ints(self) -> list[int]:
+        return [hi << 64 | lo for hi, lo in zip(self.hi.tolist(), self.lo.tolist(), strict=True)]
+
     def __len__(self) -> int:
         return len(self.lo)
+
+    def __getitem__(self, rows: Array) -> TraceIds:
+        return TraceIds(self.hi[rows], self.lo[rows])
 
     def __add__(self, other: TraceIds) -> TraceIds:
         return TraceIds(np.concatenate([self.hi, other.hi]), np.concatenate([self.lo, other.lo]))
@@ -77,18 +83,28 @@ def linking_to(spans: pa.Table, targets: TraceIds) -> TraceIds:
     """The traces of those spans that link to any of the targets."""
     rows = pc.list_parent_indices(spans["link_trace_lo"]).to_numpy()
     rows = rows[TraceIds.linked_from(spans).among(targets)]
-    own = TraceIds.of(spans)
-    return TraceIds(own.hi[rows], own.lo[rows])
+    return TraceIds.of(spans)[rows]
 
 
 def first_copies(spans: pa.Table) -> Mask:
-    """For each row, whether no row above it is the same span."""
+    """For each row, whether no row above it is the same span.
+
+    Jaeger cuts a start to whole microseconds, while Python's console and Zipkin exporters round it.
+    So the starts of two copies may lie in neighbouring microseconds.
+    """
     first = np.ones(len(spans), np.bool_)
     if len(rows := shared_ids.repeated(spans)):
         read = spans.select([name for name in shared_ids.READ if name in spans.column_names])
-        traces, own = TraceIds.of(read := read.take(rows)), shared_ids.fingerprints(read)
-        order = np.lexsort([own, traces.lo, traces.hi])
-        first[rows[order]] = starts(own[order], traces.lo[order], traces.hi[order])
+        traces, grains = TraceIds.of(read := read.take(rows)), np.zeros(len(rows), np.int64)
+        if "start_ns" in read.column_names:
+            grains = read["start_ns"].to_numpy() // shared_ids.START_GRAIN_NS
+            read = read.drop_columns("start_ns")
+        own = shared_ids.fingerprints(read)
+        order = np.lexsort([grains, own, traces.lo, traces.hi])
+        opens = starts(own[order], traces.lo[order], traces.hi[order])
+        opens[1:] |= np.diff(grains[order]) > 1
+        first[rows] = False
+        first[np.minimum.reduceat(rows[order], np.flatnonzero(opens))] = True
     return first
 
 

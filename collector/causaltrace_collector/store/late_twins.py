@@ -2,9 +2,9 @@
 
 A server span that arrives alone is folded as the child of its recorded parent. When the client
 span with the same id follows, the server span moves below that, and its earlier edges are wrong.
+So are those of the spans, in any trace, that link to its recorded id.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import pyarrow as pa
@@ -13,35 +13,44 @@ import pyarrow.compute as pc
 from causaltrace_collector.analysis.causality.edges import edges_of
 from causaltrace_collector.analysis.causality.shared_ids import arranged
 from causaltrace_collector.analysis.evidence import Evidence, tables
-from causaltrace_collector.store.identity import TraceIds, of_traces
+from causaltrace_collector.store.identity import TraceIds, linking_to, of_traces
+from causaltrace_collector.store.local import evidence_of
 
 
-def corrections(
-    recorded: pa.Table, now: pa.Table, evidence_of: Callable[[pa.Table], Evidence]
-) -> list[Evidence]:
-    """What to merge so that the folded spans count as if they had always been arranged as `now`.
+def corrected(parts: list[Evidence], recorded: pa.Table, now: pa.Table) -> list[Evidence]:
+    """The evidence so far, as if the folded spans had always been arranged as `now`.
 
-    Both tables hold the folded spans, in the same order. `recorded` has their recorded ids.
+    Both tables hold the folded spans, in the same order. `recorded` has their recorded ids. They
+    must include the traces that link to a moved span, and all the traces that any of these link to.
     """
     before = arranged(recorded)
     moved = pc.or_(*(pc.not_equal(before[name], now[name]) for name in ("span_id", "parent_id")))
     if not pc.any(moved).as_py():
-        return []
+        return parts
     traces = TraceIds.of(recorded.select(["trace_hi", "trace_lo"]).filter(moved))
+    traces += linking_to(recorded, traces)
+    traces += TraceIds.linked_from(of_traces(recorded, traces))
     before, now = of_traces(before, traces), of_traces(now, traces)
-    undone, redone, counted = evidence_of(before), evidence_of(now), edges_of(before)
-    ids = [name for name in redone.withdrawn.column_names if name != "arrived_ns"]
-    gone = tables.without(counted, edges_of(now)).select(ids)
-    gone = gone.append_column("arrived_ns", pa.repeat(pc.max(now["arrived_ns"]), len(gone)))
+    undone, redone = evidence_of(before), evidence_of(now)
+    # An edge may come back, or another take its ids. So the old ones are taken out, not withdrawn.
+    counted, holding = edges_of(before), edges_of(now)
+    cleared = [
+        replace(
+            part,
+            witnesses=tables.without(part.witnesses, counted),
+            violations=tables.without(part.violations, counted),
+            withdrawn=tables.without(part.withdrawn, holding),
+        )
+        for part in parts
+    ]
     correction = replace(
         Evidence.empty(),
-        witnesses=tables.without(redone.witnesses, counted),
-        withdrawn=gone,
-        violations=tables.without(redone.violations, counted),
+        witnesses=redone.witnesses,
+        violations=redone.violations,
         links=_difference(redone.links, undone.links, "edges", "calls", "violations"),
         counts=_difference(redone.counts, undone.counts, "count"),
     )
-    return [correction]
+    return [*cleared, correction]
 
 
 def _difference(added: pa.Table, taken: pa.Table, *tallies: str) -> pa.Table:

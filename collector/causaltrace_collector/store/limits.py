@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from causaltrace_collector import budget
 from causaltrace_collector.analysis.causality import shared_ids
 from causaltrace_collector.sparse import joined
 from causaltrace_collector.store.identity import Mask, TraceIds, first_copies, kept
@@ -70,8 +71,7 @@ class Limits:
     def close_traces(self, full: TraceIds) -> None:
         """Refuse all further spans of these traces."""
         with self._lock:
-            new = ~full.among(self._full)
-            self._full += TraceIds(full.hi[new], full.lo[new])
+            self._full += full[~full.among(self._full)]
 
     def admit(
         self, spans: pa.Table, now_ns: int, stored: Stored | None = None
@@ -111,8 +111,9 @@ class Limits:
             suspect = admitted & (self._buckets[buckets] > MAX_TRACE_SPANS)
         for key in np.unique(traces.keys[suspect]):
             rows = np.flatnonzero(traces.keys == key)
-            trace_id = int(traces.hi[rows[0]]) << 64 | int(traces.lo[rows[0]])
-            before = stored([trace_id], IDENTIFYING)
+            trace_id = traces[rows[:1]].to_ints()[0]
+            with budget.essential("count"):
+                before = stored([trace_id], IDENTIFYING)
             both = joined([before, spans.select(IDENTIFYING.names).take(rows)], IDENTIFYING)
             new = first_copies(both)[len(before) :]
             admitted[rows[new & (len(before) + np.cumsum(new) > MAX_TRACE_SPANS)]] = False

@@ -16,7 +16,6 @@ from causaltrace_collector.analysis.causality.edges import edges_of
 from causaltrace_collector.analysis.causality.shared_ids import arranged
 from causaltrace_collector.analysis.evidence import Evidence, cells
 from causaltrace_collector.store.identity import first_copies, kept
-from causaltrace_collector.store.late_twins import corrections
 from causaltrace_collector.store.protocol import Counted, Parameters
 from causaltrace_collector.table import CORE
 
@@ -69,16 +68,11 @@ def _path_literal(path: Path) -> str:
     return str(duckdb.ConstantExpression(glob.escape(str(path))))
 
 
-def gather(recorded: pa.Table, fresh_from: int = 0) -> tuple[Evidence, pa.Table]:
-    """`evidence.gather` on distinct spans, of which those from the given row on are fresh."""
-    spans = arranged(recorded)
+def gather(spans: pa.Table, fresh_from: int = 0) -> tuple[Evidence, pa.Table]:
+    """`evidence.gather` on arranged spans, of which those from the given row on are fresh."""
     fresh = pa.array(np.arange(len(spans)) >= fresh_from)
     run = functools.partial(select, spans=spans.select(CORE.names).append_column("fresh", fresh))
-    found, violated = evidence.gather(run, cells.notable(spans, fresh_from))
-    if spans is not recorded:
-        late = corrections(recorded[:fresh_from], spans[:fresh_from], evidence_of)
-        found = Evidence.merge([found, *late])
-    return found, violated
+    return evidence.gather(run, cells.notable(spans, fresh_from))
 
 
 def distinct(spans: pa.Table) -> pa.Table:
@@ -87,7 +81,7 @@ def distinct(spans: pa.Table) -> pa.Table:
 
 
 def evidence_of(spans: pa.Table) -> Evidence:
-    return gather(spans)[0]
+    return gather(arranged(spans))[0]
 
 
 def violated_traces(spans: pa.Table, counted: Counted | None = None) -> pa.Table:

@@ -37,8 +37,6 @@ def test_jobs_share_one_budget_and_small_ones_are_never_kept_waiting(memory):
         for _ in range(3):
             with budget.passing():
                 budget.charge(60 * MB)
-        with budget.uncharged():
-            budget.charge(500 * MB)
         assert (fits(memory, 40 * MB), fits(memory, 41 * MB)) == (True, False)
         budget.charge(100 * MB)
         assert fits(memory, MB)
@@ -64,6 +62,41 @@ def test_kept_things_make_way_the_cheapest_first_and_count_until_they_are_freed(
     assert (fits(memory, 70 * MB), [*shelf]) == (False, ["new file"])
     del in_use
     assert (fits(memory, 70 * MB), [*shelf]) == (True, ["new file"])
+
+
+def fold(size):
+    with budget.essential("fold"):
+        budget.charge(size)
+        return True
+
+
+def test_essential_work_draws_on_the_budget_and_gets_the_next_room_that_is_free(memory):
+    with memory.account(), budget.essential("fold"):
+        budget.charge(60 * MB)
+        assert (fits(memory, 40 * MB), fits(memory, 41 * MB)) == (True, False)
+    with memory.account(50 * MB), pytest.raises(NoRoom):
+        fold(60 * MB)
+    assert (fits(memory, 40 * MB), fits(memory, 41 * MB)) == (True, False)
+    assert memory.patiently(lambda: fold(60 * MB))
+    assert fits(memory, 100 * MB)
+
+
+def test_essential_work_is_never_refused_nor_kept_waiting_for_good(memory, monkeypatch):
+    assert memory.patiently(lambda: fold(500 * MB))
+    monkeypatch.setattr(budget, "LONGEST_CLAIM_S", 0.1)
+    with memory.account(100 * MB):
+        assert memory.patiently(lambda: fold(60 * MB))
+
+
+def test_essential_work_is_divided_until_its_parts_fit(memory):
+    def work(sizes):
+        budget.charge(sum(sizes) * MB)
+        done.append(sizes)
+
+    done = []
+    memory.patiently(lambda: budget.in_parts("fold", [40, 40, 10, 300, 50, 50], work))
+    assert [size for sizes in done for size in sizes] == [40, 40, 10, 300, 50, 50]
+    assert [sizes for sizes in done if sum(sizes) > 100] == [[300]]
 
 
 async def get(memory, size, stalling=False):

@@ -1,13 +1,16 @@
 """ClickHouse as it is deployed: replicated, lagging, slow to take small inserts, old or hung."""
 
 import itertools
+import re
 import time
 from contextlib import closing
 
+import msgspec
 import psutil
 import pytest
 from clickhouse_connect.driver.httpclient import HttpClient
 
+from causaltrace_collector.budget import Budget, NeverFits
 from causaltrace_collector.store.clickhouse import (
     ClickHouseStore,
     connection,
@@ -18,15 +21,19 @@ from causaltrace_collector.store.clickhouse import (
 )
 from causaltrace_collector.store.clickhouse.connection import Connection
 from causaltrace_collector.store.clickhouse.schema import TABLES
+from causaltrace_collector.store.clickhouse.store import CHECKPOINT
 from causaltrace_collector.store.protocol import CannotOpen, Query, Unavailable
 from tests.collector.served import PROTOBUF, calls, command, protobuf, serving
 from tests.collector.store.chdb_front import clickhouse
 from tests.collector.store.spans import (
+    SECOND,
     everything,
     in_memory,
     rows_of,
     scattered,
+    span,
     table,
+    trace_id,
     traffic,
     verdict,
 )
@@ -59,44 +66,111 @@ def hide(store, name, condition):
     return lambda: store.connection.insert(name, rows)
 
 
-@pytest.mark.parametrize(
-    ("name", "condition"),
-    [
-        ("span_rows", "host = 'db-1' AND arrived_ns > {}"),
-        ("span_rows", "host = 'db-1' AND arrived_ns < {}"),
-        ("traces", "trace_lo % 2"),
-    ],
-    ids=["new spans", "earlier spans", "the index"],
-)
-def test_a_fold_waits_for_what_it_cannot_see_and_says_so(store, monkeypatch, name, condition):
+@pytest.fixture
+def impatient(monkeypatch):
     monkeypatch.setattr(replicas, "PATIENCE_S", 0)
+
+
+@pytest.mark.usefixtures("impatient")
+@pytest.mark.parametrize("which", [">", "<"], ids=["new spans", "earlier spans"])
+def test_folds_and_reads_wait_for_what_they_cannot_see_and_say_so(store, which):
     store.append(table(ROWS[::2]))
     store.evidence()
     between_ns = store.now_ns()
     store.append(table(ROWS[1::2]))
-    bring = hide(store, name, condition.format(between_ns))
-    with pytest.raises(Unavailable, match="a replica lags"):
-        store.evidence()
+    bring = hide(store, "span_rows", f"host = 'db-1' AND arrived_ns {which} {between_ns}")
+    for read in (
+        store.evidence,
+        lambda: store.trace(trace_id(ROWS[0])),
+        lambda: store.search(Query()),
+        lambda: store.select("SELECT count(*) FROM spans"),
+        lambda: everything(store),
+    ):
+        with pytest.raises(Unavailable, match="a replica lags"):
+            read()
     bring()
     assert verdict(store) == verdict(in_memory(ROWS))
 
 
-def test_a_fold_does_not_pass_an_append_that_it_cannot_see(store):
+def test_indexes_that_lag_hide_no_span_and_no_link(store):
+    linking = [row for row in ROWS if row["link_span_id"]]
+    others = [row for row in ROWS if not row["link_span_id"]]
+    store.append(table(linking + others[1::2]))
+    store.evidence()
+    for name in "traces", "links":
+        hide(store, name, "true")
+    store.append(table(others[::2]))
+    whole, trace = in_memory(ROWS), trace_id(ROWS[0])
+    assert verdict(store) == verdict(whole)
+    assert rows_of(store.trace(trace)) == rows_of(whole.trace(trace))
+
+
+@pytest.mark.usefixtures("impatient")
+def test_a_search_for_violations_waits_for_their_index(store):
+    store.append(table(ROWS))
+    found = store.search(Query(violations=True))
+    bring = hide(store, "violated", "trace_lo % 2")
+    with pytest.raises(Unavailable, match="a replica lags"):
+        store.search(Query(violations=True))
+    bring()
+    assert store.search(Query(violations=True)) == found
+
+
+def test_neither_a_fold_nor_forwarding_passes_an_append_that_it_cannot_see(store):
     store.append(table(ROWS[:50]))
     bring = hide(store, "appends", "true")
     store.append(table(ROWS[50:]))
-    assert verdict(store)["spans"] == 0
+    until_ns = store.now_ns()
+    eventually(lambda: store._peers.settled.until_ns > until_ns)
+    assert (verdict(store)["spans"], store.settled_ns()) == (0, 0)
     bring()
+    assert store.settled_ns() > until_ns
     assert verdict(store) == verdict(in_memory(ROWS))
 
 
-def test_what_is_lost_for_good_does_not_stop_the_analysis_for_good(store, monkeypatch):
-    for rows in ROWS[:50], ROWS[50:]:
+def later(store, monkeypatch):
+    """The store's problems once nothing is awaited any more."""
+    monkeypatch.setattr(replicas, "LONGEST_LAG_NS", -20 * SECOND)
+    store.evidence()
+    store._tended_ns = store._counted_ns = 0
+    store.maintain()
+    return " ".join(store.health()["problems"])
+
+
+def test_what_is_lost_for_good_is_named_with_its_size_and_the_rest_analysed(store, monkeypatch):
+    # The first is lost whole, the second loses only its commit, and nothing follows the last.
+    for rows in ROWS[:10], ROWS[10:30], ROWS[30:-5], ROWS[-5:]:
         store.append(table(rows))
-    hide(store, "appends", "span_count = 50")
-    hide(store, "span_rows", "host = 'db-1'")
-    monkeypatch.setattr(folding, "LONGEST_LAG_NS", 0)
-    assert verdict(store)["spans"] == sum(row["host"] != "db-1" for row in ROWS[50:])
+    kept = [row for row in ROWS[10:-5] if row["host"] != "db-1"]
+    hide(store, "appends", "span_count IN (10, 20, 5)")
+    hide(store, "span_rows", f"span_id NOT IN {[row['span_id'] for row in kept]}")
+    eventually(lambda: [last.span_count for last in store._peers.settled.written] == [5])
+    problems = later(store, monkeypatch)
+    assert re.match(rf"{len(ROWS) - len(kept)} acknowledged spans, .* without them\.$", problems)
+    assert verdict(store) == verdict(in_memory(kept))
+    assert folding.Checkpoint.from_bytes(store._folded.to_bytes()).ledger == store._folded.ledger
+
+
+def test_spans_that_vanish_after_their_fold_are_named_until_they_are_back(store, monkeypatch):
+    store.append(table(ROWS))
+    store.evidence()
+    bring = hide(store, "span_rows", "host = 'db-1'")
+    count = sum(row["host"] == "db-1" for row in ROWS)
+    assert re.match(rf"{count} acknowledged spans, .* missing from it", later(store, monkeypatch))
+    bring()
+    assert not later(store, monkeypatch)
+
+
+def test_a_trace_that_cannot_fit_is_refused_before_it_is_fetched(store, monkeypatch):
+    store.append(table(span(1, n, attributes={"prompt": "x" * 10**6}) for n in range(1, 31)))
+    fetched, query = [], store.connection.query
+    monkeypatch.setattr(
+        store.connection, "query", lambda *asked: fetched.append(query(*asked)) or fetched[-1]
+    )
+    with Budget(0).account(), pytest.raises(NeverFits):
+        store.trace(1)
+    assert sum(rows.nbytes for rows in fetched) < 10**6
+    assert len(store.trace(1)) == 30
 
 
 def test_a_cluster_with_replicas_gets_replicated_tables(new_database, monkeypatch):
@@ -133,6 +207,9 @@ def test_tables_of_the_first_release_open_whole(new_database, cluster):
     url = new_database() + (f"?cluster={cluster}" if cluster else "")
     with closing(ClickHouseStore(url)) as store:
         store.append(table(ROWS[:50]))
+        folded = store._catch_up()
+        saved = folded.ledger.position, folded.evidence.to_bytes(), [], folded.appends
+        store._save(CHECKPOINT, folded.appends, msgspec.msgpack.encode(saved))
         for each in TABLES:
             names = {each.name, creation.stored_name(each.name, cluster)}
             for name, column in itertools.product(names, each.added):

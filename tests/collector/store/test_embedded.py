@@ -16,6 +16,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from causaltrace_collector import budget
 from causaltrace_collector.analysis.evidence import Evidence, Probe
 from causaltrace_collector.store import embedded, fold, index
 from causaltrace_collector.store.embedded import EmbeddedStore
@@ -89,7 +90,7 @@ def holds_exactly(store, rows):
 @pytest.mark.parametrize("seed", range(4))
 def test_any_mix_of_folds_restarts_and_crashes_gives_one_result(data, monkeypatch, seed):
     monkeypatch.setattr(index, "RUN_ENTRIES", 30)
-    monkeypatch.setattr(fold, "MAX_CONTEXT_ROWS", 60)
+    monkeypatch.setattr(budget, "PART_BYTES", 30 * fold.WORK_BYTES_PER_SPAN)
     chance, rows = random.Random(seed), traffic(seed, traces=20)
     store = EmbeddedStore(data)
     for batch in scattered(rows, seed, batches=8):

@@ -4,12 +4,16 @@ import dataclasses
 import random
 
 import pytest
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.trace import TracerProvider
 
+from causaltrace_collector.formats.files import read
 from causaltrace_collector.store.protocol import Query
 from causaltrace_collector.table import Kind
 from tests.collector.served import calls, collector
 from tests.collector.store.spans import (
     MS,
+    START_NS,
     everything,
     in_memory,
     scattered,
@@ -84,8 +88,75 @@ def test_a_trace_is_shown_as_a_tree_and_passed_on_as_recorded(store):
 
 
 def test_a_copy_in_microseconds_is_still_a_copy(store):
-    store.append(table([span(1, 1, at_ns=1_234), span(1, 1, at_ns=1_000), span(1, 1, at_ns=2_000)]))
-    assert len(store.trace(1)) == verdict(store)["spans"] == 2
+    for at_ns in (1_734, 1_000, 4_000), (2_000,):
+        store.append(table(span(1, 1, at_ns=one) for one in at_ns))
+        assert len(store.trace(1)) == verdict(store)["spans"] == len(everything(store)) == 2
+
+
+def test_a_span_from_the_console_and_from_otlp_counts_once(tmp_path):
+    tracer, spans = TracerProvider().get_tracer("shop"), []
+    for at_ns in range(START_NS, START_NS + 1_000, 50):
+        spans.append(tracer.start_span("work", start_time=at_ns))
+        spans[-1].end(at_ns + MS)
+    (console := tmp_path / "console.txt").write_text("\n".join(one.to_json() for one in spans))
+    (otlp := tmp_path / "otlp.bin").write_bytes(encode_spans(spans).SerializeToString())
+    both = read([console, otlp]).spans
+    assert (len(both), len(in_memory(both.to_pylist()).spans)) == (40, 20)
+
+
+def consumer(trace, host, at_ns, *targets):
+    links = {
+        "link_trace_hi": [0] * len(targets),
+        "link_trace_lo": [target["trace_lo"] for target in targets],
+        "link_span_id": [target["span_id"] for target in targets],
+    }
+    return span(trace, 9, host, at_ns, kind=Kind.CONSUMER, **links)
+
+
+def fold_each(store, batches):
+    for rows in batches:
+        store.append(table(rows))
+        store.evidence()
+    return verdict(in_memory([row for rows in batches for row in rows]))
+
+
+@pytest.mark.parametrize("loser", ["the link's target", "the span with the link"])
+def test_a_link_is_withdrawn_when_a_late_twin_takes_the_id(store, loser):
+    sent = span(1, 1, "api-1", 10 * MS, kind=Kind.PRODUCER)
+    taken = consumer(2, "web-1", 5 * MS, sent)
+    batches = [[sent, taken], [span(1, 1, "api-2", kind=Kind.PRODUCER)]]
+    if loser == "the span with the link":
+        batches.insert(1, [span(2, 9, "api-2")])
+    expected = fold_each(store, batches)
+    assert (expected["violation_count"], verdict(store)) == (0, expected)
+
+
+def test_a_trace_whose_links_are_violated_one_by_one_is_distorted_once(store):
+    sent = [span(trace, 1, "api-1", 10 * MS, kind=Kind.PRODUCER) for trace in (1, 2)]
+    expected = fold_each(store, [[consumer(3, "web-1", 0, *sent)], sent[:1], sent[1:]])
+    assert (expected["violation_count"], verdict(store)) == (2, expected)
+
+
+@pytest.mark.parametrize(
+    ("store", "seed"),
+    [("embedded", 4), ("embedded", 15), ("embedded", 31), ("clickhouse", 30)],
+    indirect=["store"],
+)
+def test_twins_and_links_in_any_order_prove_what_they_do_at_once(store, seed):
+    chance, rows = random.Random(seed), []
+    for number in range(40):
+        trace, span_id, parent_id = (chance.randint(1, most) for most in (5, 6, 6))
+        host, at_ns = chance.choice(["web-1", "api-1", "db-1"]), chance.randrange(50) * MS
+        targets = chance.sample(rows, min(len(rows), chance.choice([0, 0, 1, 2])))
+        drawn = {
+            "span_id": span_id,
+            "parent_id": parent_id % span_id,
+            "kind": chance.choice([*Kind]),
+        }
+        rows.append(consumer(trace, host, at_ns + number * 5_000, *targets) | drawn)
+    chance.shuffle(rows)
+    expected = fold_each(store, [rows[start::6] for start in range(6)])
+    assert verdict(store) == expected
 
 
 def test_the_halves_may_reach_a_collector_in_different_requests(tmp_path):

@@ -44,6 +44,10 @@ class Behind(Unavailable):
     """The replica that answered lacks rows which the statement needs."""
 
 
+class Overflow(Unavailable):
+    """The result is larger than the statement allowed."""
+
+
 class Connection:
     """Every failure is `Unavailable`. No message holds the URL, which may hold a password."""
 
@@ -138,6 +142,7 @@ def _reaching() -> Iterator[None]:
         if "FUNCTION_THROW_IF_VALUE_IS_NON_ZERO" in str(error):
             raise Behind(
                 "ClickHouse does not show all the spans that it acknowledged: a replica lags, or "
-                "they are lost. The analysis waits for them."
+                "they are lost. They are awaited for five minutes."
             ) from None
-        raise Unavailable(f"ClickHouse failed: {str(error)[:500]}") from error
+        kind = Overflow if "TOO_MANY_ROWS_OR_BYTES" in str(error) else Unavailable
+        raise kind(f"ClickHouse failed: {str(error)[:500]}") from error

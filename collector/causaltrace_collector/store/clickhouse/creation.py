@@ -10,6 +10,7 @@ from causaltrace_collector.store.protocol import CannotOpen
 
 _EXISTING = """SELECT name, comment, engine, create_table_query AS definition
     FROM system.tables WHERE database = $database"""
+_COPYING_ENGINES = ("Replicated", "Shared")
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,11 @@ def stored_name(table: str, cluster: str | None) -> str:
     return f"{table}_shard" if cluster else table
 
 
-def create(connection: Connection, retention_ns: int) -> None:
-    """Make what is missing, and bring the tables' TTL into line with the retention."""
+def create(connection: Connection, retention_ns: int) -> bool:
+    """Make what is missing, and bring the tables' TTL into line with the retention.
+
+    Returns whether the tables are copied between replicas.
+    """
     database = connection.database
     engines = connection.query(
         "SELECT engine FROM system.databases WHERE name = $name", {"name": database}
@@ -57,6 +61,8 @@ def create(connection: Connection, retention_ns: int) -> None:
         for statement in _statements(layout, table, existing, retention_ns):
             connection.command(statement)
     connection.enter_database()
+    made = connection.query(_EXISTING, {"database": database})["engine"].to_pylist()
+    return any(engine.startswith(_COPYING_ENGINES) for engine in made)
 
 
 def _replicated(connection: Connection, database_engines: list[str]) -> bool:
@@ -89,7 +95,7 @@ def _check(layout: _Layout, spans: dict[str, str]) -> None:
             f"the ClickHouse database {database} has format {words[1]}, and this release reads "
             f"up to {FORMAT}; upgrade causaltrace"
         )
-    if layout.replicated and not spans["engine"].startswith(("Replicated", "Shared")):
+    if layout.replicated and not spans["engine"].startswith(_COPYING_ENGINES):
         raise CannotOpen(
             f"the tables of the ClickHouse database {database} are not replicated, so each "
             "replica has only some of the spans. Stop the collectors, and gather the spans in a "

@@ -6,12 +6,15 @@ is evidence with the position that it covers. Whoever saved it, it is right, and
 appends beyond it counts every span once.
 
 A fold must see all that it marks as folded, even on a replica that lags. So each append names the
-one before it and its number of spans, and a fold goes only as far as it finds both.
+one before it and its number of spans, and a fold goes only as far as it finds both. What is still
+missing when it is no longer awaited is counted, and passed over.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
 from itertools import chain
 
 import msgspec
@@ -20,123 +23,127 @@ import pyarrow as pa
 from causaltrace_collector.analysis.evidence import Evidence, Probe, gather
 from causaltrace_collector.store.clickhouse.connection import Connection
 from causaltrace_collector.store.clickhouse.edges import notable
-from causaltrace_collector.store.clickhouse.replicas import LONGEST_LAG_NS, at_least
-from causaltrace_collector.store.clickhouse.schema import SECOND, arrived, of_traces
-from causaltrace_collector.store.clickhouse.scratch import Scratch
+from causaltrace_collector.store.clickhouse.ledger import Append, Ledger, Position, within
+from causaltrace_collector.store.clickhouse.replicas import Times, at_least
+from causaltrace_collector.store.clickhouse.schema import SECOND, SLOT_NS, arrived, of_traces
+from causaltrace_collector.store.clickhouse.scratch import EACH_LINK, Scratch
+from causaltrace_collector.store.late_twins import corrected
 from causaltrace_collector.store.limits import MAX_TRACE_SPANS
 
 FOLD_SPANS = 2_000_000
 _FOLD_APPENDS = 10_000
 # A commit that takes longer than this was given up, and so never acknowledged.
 _SLOWEST_COMMIT_NS = 3600 * SECOND
-# A fold also needs the earlier spans of its traces. Those of this long before are counted too.
-_EARLIER_NS = 30 * SECOND
-# Spans this near the end of their retention are not, since the TTL may take them meanwhile.
-_EXPIRING_NS = 120 * SECOND
-
-Position = dict[int, int]
+# The exports of a stand-in for missing appends.
+_UNKNOWN = ""
 
 
-def within(position: Position) -> str:
-    """A condition on `span_rows` or `appends`."""
-    if not position:
-        return "false"
-    writers, times = list(position), list(position.values())
-    return f"""arrived_ns <= transform(writer, CAST({writers} AS Array(UInt64)),
-        CAST({times} AS Array(Int64)), toInt64(0))"""
+class _Saved(msgspec.Struct, array_like=True):
+    position: Position
+    evidence: bytes
+    full_traces: frozenset[tuple[int, int]]
+    appends: int
+    # The first release kept only the position.
+    ledger: Ledger = Ledger()
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    position: Position = field(default_factory=dict)
+    ledger: Ledger = field(default_factory=Ledger)
     evidence: Evidence = field(default_factory=Evidence.empty)
     full_traces: frozenset[tuple[int, int]] = frozenset()
     # How many it has covered. Of two checkpoints, the one with more is further on.
     appends: int = 0
 
     def to_bytes(self) -> bytes:
-        evidence = self.evidence.to_bytes()
-        return msgspec.msgpack.encode((self.position, evidence, self.full_traces, self.appends))
+        position, rest = self.ledger.position, replace(self.ledger, position={})
+        saved = _Saved(position, self.evidence.to_bytes(), self.full_traces, self.appends, rest)
+        return msgspec.msgpack.encode(saved)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Checkpoint:
-        position, evidence, full_traces, appends = msgspec.msgpack.decode(
-            data, type=tuple[Position, bytes, frozenset[tuple[int, int]], int]
-        )
-        return cls(position, Evidence.from_bytes(evidence), full_traces, appends)
+        saved = msgspec.msgpack.decode(data, type=_Saved)
+        ledger = replace(saved.ledger, position=saved.position)
+        return cls(ledger, Evidence.from_bytes(saved.evidence), saved.full_traces, saved.appends)
 
-    def since(self, horizon_ns: int) -> Checkpoint:
-        evidence = self.evidence.since(horizon_ns)
-        position = {writer: at_ns for writer, at_ns in self.position.items() if at_ns > horizon_ns}
-        if evidence is self.evidence and position == self.position:
+    def aged(self, times: Times) -> Checkpoint:
+        evidence, ledger = self.evidence.since(times.horizon_ns), self.ledger.aged(times)
+        if evidence is self.evidence and ledger == self.ledger:
             return self
-        return replace(self, evidence=evidence, position=position)
+        return replace(self, evidence=evidence, ledger=ledger)
 
-    def floor_ns(self, now_ns: int, horizon_ns: int) -> int:
-        """Appends that arrived up to this time are no longer looked for."""
-        latest_ns = min(max(self.position.values(), default=0), now_ns)
-        return max(horizon_ns, latest_ns - _SLOWEST_COMMIT_NS)
-
-    def unfolded(self, now_ns: int, horizon_ns: int) -> str:
+    def unfolded(self, times: Times) -> str:
         """The FROM and WHERE of the appends that this does not cover."""
-        after_ns = self.floor_ns(now_ns, horizon_ns)
-        return f"FROM appends WHERE arrived_ns > {after_ns:d} AND NOT ({within(self.position)})"
+        position = self.ledger.position
+        latest_ns = min(max(position.values(), default=0), times.now_ns)
+        after_ns = max(times.horizon_ns, latest_ns - _SLOWEST_COMMIT_NS)
+        return f"FROM appends WHERE arrived_ns > {after_ns:d} AND NOT ({within(position)})"
 
 
-class _Append(msgspec.Struct):
-    writer: int
-    arrived_ns: int
-    # The arrival time of the same writer's append before it, or 0.
-    previous_ns: int
-    span_count: int
-    exports: str
+def next_appends(
+    connection: Connection, before: Checkpoint, written: Sequence[Append], times: Times
+) -> tuple[list[Append], bool]:
+    """Those that follow on from the position, and whether there may be more.
 
-
-def _next_appends(
-    connection: Connection, before: Checkpoint, now_ns: int, horizon_ns: int
-) -> tuple[list[_Append], bool]:
-    """Those that follow on from the position with no gap, and whether there may be more."""
+    Appends that are missing, and no longer awaited, are stood in for by one with all their spans.
+    They are known of through the one after them, or else through what is said to be `written`.
+    """
     rows = connection.query(
-        f"""SELECT {", ".join(_Append.__struct_fields__)} {before.unfolded(now_ns, horizon_ns)}
+        f"""SELECT {", ".join(column.name for column in fields(Append))} {before.unfolded(times)}
         ORDER BY arrived_ns LIMIT {_FOLD_APPENDS}"""
     )
-    floor_ns, lost_ns = before.floor_ns(now_ns, horizon_ns), now_ns - LONGEST_LAG_NS
-    position, taken, spans = dict(before.position), [], 0
-    for append in msgspec.convert(rows.to_pylist(), list[_Append]):
-        last_ns = position.get(append.writer, 0)
-        follows = append.previous_ns <= max(last_ns, floor_ns) or append.arrived_ns < lost_ns
+    position, totals = dict(before.ledger.position), dict(before.ledger.totals)
+    taken: list[Append] = []
+
+    def take(append: Append) -> None:
+        taken.append(append)
+        position[append.writer] = append.arrived_ns
+        totals[append.writer] = append.earlier_spans + append.span_count
+
+    def reach(writer: int, until_ns: int, total: int) -> bool:
+        last_ns, earlier = position.get(writer, 0), totals.get(writer, 0)
+        if until_ns <= last_ns or until_ns // SLOT_NS < times.first_kept:
+            return True
+        if overdue := until_ns // SLOT_NS < times.first_awaited:
+            take(Append(writer, until_ns, total - earlier, last_ns, earlier, _UNKNOWN))
+        return overdue
+
+    spans = 0
+    for append in msgspec.convert(rows.to_pylist(), list[Append]):
         # The client may have sent a commit twice.
-        if follows and append.arrived_ns > last_ns:
-            position[append.writer] = append.arrived_ns
-            taken.append(append)
+        is_new = append.arrived_ns > position.get(append.writer, 0)
+        if is_new and reach(append.writer, append.previous_ns, append.earlier_spans):
+            take(append)
             if (spans := spans + append.span_count) >= FOLD_SPANS:
                 return taken, True
-    return taken, len(rows) == _FOLD_APPENDS
+    if len(rows) == _FOLD_APPENDS:
+        return taken, bool(taken)
+    for append in written:
+        reach(append.writer, append.arrived_ns, append.earlier_spans + append.span_count)
+    return taken, False
 
 
 def fold(
-    connection: Connection, before: Checkpoint, now_ns: int, horizon_ns: int
-) -> tuple[Checkpoint, bool]:
-    """Fold the next appends. Also returns whether there may be more."""
-    appends, more = _next_appends(connection, before, now_ns, horizon_ns)
-    if not appends:
-        return before, False
-    position = before.position | {append.writer: append.arrived_ns for append in appends}
-    after = replace(before, position=position, appends=before.appends + len(appends))
-    last_ns = appends[-1].arrived_ns
-    probes = (msgspec.json.decode(append.exports, type=list[Probe]) for append in appends)
+    connection: Connection, before: Checkpoint, appends: Sequence[Append], times: Times
+) -> Checkpoint:
+    batch = _Batch(connection, before.ledger, appends, times)
+    ledger, full_traces = batch.ledger, before.full_traces
+    last_ns = max(append.arrived_ns for append in appends)
+    probes = (msgspec.json.decode(one.exports or "[]", type=list[Probe]) for one in appends)
     parts = [before.evidence, Evidence.of_probes(list(chain.from_iterable(probes)))]
-    if scratch := _related_spans(connection, before, after, appends, now_ns, horizon_ns):
+    if scratch := batch.related_spans():
         evidence, violated = gather(scratch.run, notable(scratch.run))
-        parts += [evidence, *scratch.corrections]
-        note_violated(connection, violated, last_ns)
+        parts = [*(corrected(parts, *scratch.twins) if scratch.twins else parts), evidence]
         full = scratch.run(
             f"""SELECT trace_hi, trace_lo FROM spans GROUP BY trace_hi, trace_lo
             HAVING count(*) >= {MAX_TRACE_SPANS}"""
         )
-        ids = zip(*full.to_pydict().values(), strict=True)
-        after = replace(after, full_traces=before.full_traces.union(ids))
-    return replace(after, evidence=Evidence.merge(parts).thinned(last_ns)), more
+        full_traces = full_traces.union(zip(*full.to_pydict().values(), strict=True))
+        if len(violated):
+            note_violated(connection, violated, last_ns)
+            ledger = replace(ledger, violated=ledger.violated | {last_ns: len(violated)})
+    evidence = Evidence.merge(parts).thinned(last_ns)
+    return Checkpoint(ledger, evidence, full_traces, before.appends + len(appends))
 
 
 def note_violated(connection: Connection, traces: pa.Table, arrived_ns: int) -> None:
@@ -145,37 +152,63 @@ def note_violated(connection: Connection, traces: pa.Table, arrived_ns: int) -> 
         connection.insert("violated", traces.append_column("arrived_ns", times))
 
 
-def _related_spans(
-    connection: Connection,
-    before: Checkpoint,
-    after: Checkpoint,
-    appends: list[_Append],
-    now_ns: int,
-    horizon_ns: int,
-) -> Scratch | None:
-    """The appends' spans, and the earlier ones of the same and linked traces. None if no spans."""
-    if not any(append.span_count for append in appends):
-        return None
-    folded, taken = within(before.position), within(after.position)
-    first_ns, last_ns = appends[0].arrived_ns, appends[-1].arrived_ns
-    new = f"{arrived(first_ns - 1, last_ns)} AND {taken} AND NOT ({folded})"
-    own = f"SELECT trace_hi, trace_lo FROM span_rows WHERE {new}"
-    related = of_traces(
-        f"""{own}
-        UNION ALL SELECT link_hi, link_lo FROM span_rows
-            ARRAY JOIN link_trace_hi AS link_hi, link_trace_lo AS link_lo WHERE {new}
-        UNION ALL SELECT trace_hi, trace_lo FROM links WHERE (link_hi, link_lo) IN ({own})"""
-    )
-    since_ns = max(first_ns - _EARLIER_NS, now_ns - LONGEST_LAG_NS, horizon_ns + _EXPIRING_NS)
-    awaited = sum(append.span_count for append in appends if append.arrived_ns > since_ns)
-    new_rows = f"FROM span_rows WHERE {related} AND {new}"
-    if not awaited and not len(connection.query(f"SELECT 1 {new_rows} LIMIT 1")):
-        return None
-    earlier = f"""(SELECT sum(span_count) FROM (SELECT DISTINCT writer, arrived_ns, span_count
-        FROM appends WHERE arrived_ns > {since_ns:d} AND {folded}))"""
-    conditions = [
-        f"{related} AND {arrived(horizon_ns)} AND {taken}",
-        at_least(str(awaited), f"{new_rows} AND arrived_ns > {since_ns:d}"),
-        at_least(earlier, f"FROM span_rows WHERE {arrived(since_ns)} AND {folded}"),
-    ]
-    return Scratch.of(connection, " AND ".join(conditions), fresh=f"NOT ({folded})")
+class _Batch:
+    """The rows of the appends that one fold takes."""
+
+    def __init__(
+        self, connection: Connection, before: Ledger, appends: Sequence[Append], times: Times
+    ) -> None:
+        self._connection, self._times = connection, times
+        self.ledger = before.adding(appends, times)
+        self._folded = within(before.position)
+        after_ns = min(
+            a.previous_ns if a.exports == _UNKNOWN else a.arrived_ns - 1 for a in appends
+        )
+        stretch = arrived(max(after_ns, times.horizon_ns), max(a.arrived_ns for a in appends))
+        self._new = f"{stretch} AND {within(self.ledger.position)} AND NOT ({self._folded})"
+        self._shown = self.ledger.spans_shown(times)
+        self._has_rows = any(a.span_count for a in appends if a.slot >= times.first_awaited)
+        if overdue := [a for a in appends if a.span_count and a.slot < times.first_awaited]:
+            self._count(overdue)
+
+    def _count(self, overdue: list[Append]) -> None:
+        """Take what there is of appends that are no longer awaited, and note what is missing."""
+        times = self._times
+        rows = f"FROM span_rows WHERE {self._new} AND slot < {times.first_awaited}"
+        counted = self._connection.query(f"SELECT slot, count(*) AS spans {rows} GROUP BY slot")
+        self._has_rows |= bool(len(counted))
+        found = {
+            r["slot"]: r["spans"] for r in counted.to_pylist() if r["slot"] >= times.first_kept
+        }
+        kept = [append for append in overdue if append.slot >= times.first_kept]
+        missing = sum(append.span_count for append in kept) - sum(found.values())
+        skipped = Counter(self.ledger.skipped)
+        if missing > 0:
+            skipped[min(append.slot for append in kept)] += missing
+        counts = Counter(self.ledger.rows) + Counter(found)
+        self.ledger = replace(self.ledger, rows=dict(counts), skipped=dict(skipped))
+        # Another replica may answer the next statement.
+        still = at_least(sum(found.values()), f"{rows} AND slot >= {times.first_kept}")
+        self._shown += f" AND {still}"
+
+    def related_spans(self) -> Scratch | None:
+        """The new spans, and the earlier ones of the same and linked traces. None if no spans."""
+        if not self._has_rows:
+            return None
+        new, recent = self._new, self._times.first_recent
+        own = f"SELECT trace_hi, trace_lo FROM span_rows WHERE {new}"
+        earlier = f"{arrived(self._times.horizon_ns, max(self.ledger.position.values()))}"
+        earlier += f" AND {self._folded}"
+
+        def rows(trace_ids: str) -> str:
+            return f"(({new}) OR ({earlier} AND {of_traces(trace_ids, recent)})) AND {self._shown}"
+
+        # A replica may get a span before its rows in `links`, so the recent ones come from itself.
+        related = f"""{own}
+            UNION ALL SELECT link_hi, link_lo FROM span_rows {EACH_LINK} WHERE {new}
+            UNION ALL SELECT trace_hi, trace_lo FROM (
+                SELECT link_hi, link_lo, trace_hi, trace_lo FROM links
+                UNION ALL SELECT link_hi, link_lo, trace_hi, trace_lo FROM span_rows {EACH_LINK}
+                    WHERE slot >= {recent} AND {earlier})
+            WHERE (link_hi, link_lo) IN ({own})"""
+        return Scratch.of(self._connection, rows, related, fresh=f"NOT ({self._folded})")

@@ -1,12 +1,14 @@
 """Moving a store into a new ClickHouse database."""
 
 import secrets
+from collections import Counter
 from collections.abc import Callable
 
 from causaltrace_collector.store.clickhouse.connection import check_name
 from causaltrace_collector.store.clickhouse.creation import stored_name
 from causaltrace_collector.store.clickhouse.folding import Checkpoint, note_violated
-from causaltrace_collector.store.clickhouse.schema import names
+from causaltrace_collector.store.clickhouse.ledger import Ledger
+from causaltrace_collector.store.clickhouse.schema import SLOT_NS, names
 from causaltrace_collector.store.clickhouse.store import CHECKPOINT, ClickHouseStore
 from causaltrace_collector.store.embedded import EmbeddedStore
 from causaltrace_collector.store.protocol import CannotOpen
@@ -30,9 +32,11 @@ def migrate(source: EmbeddedStore, target: ClickHouseStore, copied: Callable[[in
     """
     _check_unused(target)
     evidence, writer, latest_ns = source.evidence(), secrets.randbits(63), 0
+    rows: Counter[int] = Counter()
     for spans in source.arrived_between(0, source.settled_ns()):
         target.insert_spans(spans, writer)
         latest_ns = max(latest_ns, int(spans["arrived_ns"].to_numpy().max()))
+        rows.update((spans["arrived_ns"].to_numpy() // SLOT_NS).tolist())
         copied(len(spans))
     violated = source.select("SELECT DISTINCT trace_hi, trace_lo FROM spans WHERE violated")
     note_violated(target.connection, violated, latest_ns)
@@ -40,7 +44,9 @@ def migrate(source: EmbeddedStore, target: ClickHouseStore, copied: Callable[[in
         if (data := source.load(name)) is not None:
             target.save(name, data)
     if latest_ns:
-        target.save_checkpoint(Checkpoint({writer: latest_ns}, evidence, appends=1))
+        target.save_checkpoint(
+            Checkpoint(Ledger({writer: latest_ns}, rows=dict(rows)), evidence, appends=1)
+        )
 
 
 def gather_replicas(database: str, target: ClickHouseStore) -> int:

@@ -10,13 +10,15 @@ from causaltrace_collector.analysis.causality.shared_ids import arranged
 from causaltrace_collector.store import local
 from causaltrace_collector.store.clickhouse.conditions import where
 from causaltrace_collector.store.clickhouse.connection import Connection
-from causaltrace_collector.store.clickhouse.folding import Position, within
+from causaltrace_collector.store.clickhouse.fetching import fetch
+from causaltrace_collector.store.clickhouse.ledger import Ledger, within
+from causaltrace_collector.store.clickhouse.replicas import Times
 from causaltrace_collector.store.clickhouse.schema import (
     SECOND,
-    SPAN_IDENTITY,
     arrived,
     names,
     of_traces,
+    span_identity,
 )
 from causaltrace_collector.store.facets import LATEST_OPERATIONS, facets
 from causaltrace_collector.store.identity import TraceIds
@@ -33,23 +35,33 @@ class Reader:
     now_ns: int
     # A TTL deletes in its own time, so what is older is left out here.
     horizon_ns: int
+    # What the replica that answers must have.
+    ledger: Ledger
+
+    @property
+    def _times(self) -> Times:
+        return Times(self.now_ns, self.horizon_ns)
 
     def traces(self, trace_ids: Sequence[int], schema: pa.Schema) -> pa.Table:
         return arranged(local.distinct(self._spans_of(TraceIds.from_ints(trace_ids), schema)))
 
     def _spans_of(self, traces: TraceIds, schema: pa.Schema) -> pa.Table:
-        sql = f"SELECT {names(schema)} FROM spans ORDER BY arrived_ns"
+        sql = f"SELECT {names(schema)} FROM spans ORDER BY arrived_ns, start_ns"
         return self._select(self._among(traces), sql).cast(schema)
 
     def _among(self, traces: TraceIds) -> str:
         ids = list(zip(traces.hi.tolist(), traces.lo.tolist(), strict=True))
         listed = f"SELECT untuple(arrayJoin(CAST({ids} AS Array(Tuple(UInt64, UInt64)))))"
-        return f"{of_traces(listed)} AND {arrived(self.horizon_ns)}"
+        return f"{of_traces(listed, self._times.first_recent)} AND {arrived(self.horizon_ns)}"
 
-    def _select(self, condition: str, sql: str, parameters: Parameters | None = None) -> pa.Table:
-        relation = f"SELECT {names(SCHEMA)} FROM span_rows WHERE {condition}"
-        rows = self.connection.query(
-            f"WITH spans AS ({relation}) SELECT * FROM ({sql})", parameters
+    def _select(
+        self, condition: str, sql: str, parameters: Parameters | None = None, after_ns: int = 0
+    ) -> pa.Table:
+        """Waits for a replica that lacks any of the spans that arrived after `after_ns`."""
+        shown = self.ledger.spans_shown(self._times, after_ns)
+        relation = f"SELECT {names(SCHEMA)} FROM span_rows WHERE {condition} AND {shown}"
+        rows = fetch(
+            self.connection, f"WITH spans AS ({relation}) SELECT * FROM ({sql})", parameters
         )
         for place, name in enumerate(rows.column_names):
             if name in SCHEMA.names and SCHEMA.field(name).type == pa.binary():
@@ -57,7 +69,8 @@ class Reader:
         return rows
 
     def select(self, sql: str, parameters: Parameters | None, after_ns: int | None) -> pa.Table:
-        return self._select(arrived(max(after_ns or 0, self.horizon_ns)), sql, parameters)
+        after_ns = max(after_ns or 0, self.horizon_ns)
+        return self._select(arrived(after_ns), sql, parameters, after_ns)
 
     def search(self, query: Query) -> Page:
         if query.trace_id is None:
@@ -67,6 +80,8 @@ class Reader:
         else:
             conditions = [self._among(TraceIds.from_ints([query.trace_id]))]
         wanted, parameters = where(query)
+        if query.violations:
+            wanted += f" AND {self.ledger.violated_shown(self._times)}"
         # Most searches are answered by the first, which holds only the latest arrivals.
         for condition in conditions:
             found = self._select(condition, ranking(query, wanted), parameters)
@@ -78,27 +93,29 @@ class Reader:
         relation = f"SELECT * FROM operations WHERE arrived_ns > {self.horizon_ns:d}"
         return facets(self.connection.query(f"WITH spans AS ({relation}) {LATEST_OPERATIONS}"))
 
-    def first_arrivals(
-        self, after_ns: int, until_ns: int, committed: Position
-    ) -> Iterator[pa.Table]:
-        after_ns, counted = max(after_ns, self.horizon_ns), within(committed)
+    def first_arrivals(self, after_ns: int, until_ns: int) -> Iterator[pa.Table]:
+        after_ns, counted = max(after_ns, self.horizon_ns), within(self.ledger.position)
         while after_ns < until_ns:
             # Far enough for a batch, and never into the middle of an append.
-            (ends,) = self.connection.query(
+            (ends,) = fetch(
+                self.connection,
                 f"""SELECT max(arrived_ns) AS end_ns, count(*) AS spans FROM (
                     SELECT arrived_ns FROM span_rows WHERE {arrived(after_ns, until_ns)}
-                    ORDER BY slot, arrived_ns LIMIT {BATCH_ROWS})"""
+                        AND {self.ledger.spans_shown(self._times, after_ns)}
+                    ORDER BY slot, arrived_ns LIMIT {BATCH_ROWS})""",
             ).to_pylist()
             if not ends["spans"]:
                 return
             window = f"{arrived(after_ns, ends['end_ns'])} AND {counted}"
-            traces = of_traces(f"SELECT trace_hi, trace_lo FROM span_rows WHERE {window}")
-            earlier = f"""SELECT {SPAN_IDENTITY} FROM span_rows
-                WHERE {traces} AND {arrived(self.horizon_ns, after_ns)} AND {counted}"""
-            spans = self._select(
-                f"{window} AND ({SPAN_IDENTITY}) NOT IN ({earlier})",
-                f"SELECT * FROM spans ORDER BY arrived_ns LIMIT 1 BY {SPAN_IDENTITY}",
-            ).cast(SCHEMA)
+            own = f"SELECT trace_hi, trace_lo FROM span_rows WHERE {window}"
+            earlier = f"""SELECT {span_identity("arrayJoin([-1, 0, 1])")} FROM span_rows
+                WHERE {of_traces(own, self._times.first_recent)}
+                    AND {arrived(self.horizon_ns, after_ns)} AND {counted}"""
+            rows = self._select(
+                f"{window} AND ({span_identity()}) NOT IN ({earlier})",
+                "SELECT * FROM spans ORDER BY arrived_ns, start_ns",
+            )
+            spans = local.distinct(rows.cast(SCHEMA))
             for start in range(0, len(spans), BATCH_ROWS):
                 yield spans[start : start + BATCH_ROWS]
             after_ns = ends["end_ns"]

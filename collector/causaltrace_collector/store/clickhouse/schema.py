@@ -13,12 +13,7 @@ from causaltrace_collector.table import CORE, SCHEMA, WRITE
 
 FORMAT = 1
 SECOND = 10**9
-_SLOT_NS = 10 * SECOND
-# Rows of `span_rows` that agree in these are copies of one span.
-SPAN_IDENTITY = ", ".join(
-    f"intDiv(start_ns, {START_GRAIN_NS})" if name == "start_ns" else name
-    for name in ("trace_hi", "trace_lo", "span_id", *DISTINGUISHING)
-)
+SLOT_NS = 10 * SECOND
 
 TYPES = {
     pa.bool_(): "Bool",
@@ -74,7 +69,7 @@ TABLES = [
     Table(
         "span_rows",
         f"{_columns(SCHEMA)}, writer UInt64 CODEC(ZSTD(1)), "
-        f"slot Int64 MATERIALIZED intDiv(arrived_ns, {_SLOT_NS}) CODEC(ZSTD(1))",
+        f"slot Int64 MATERIALIZED intDiv(arrived_ns, {SLOT_NS}) CODEC(ZSTD(1))",
         order="slot, trace_lo",
         shard=_BY_TRACE,
         partition=_DAILY,
@@ -88,7 +83,7 @@ TABLES = [
         shard=_BY_TRACE,
         settings=_LOOK_UP,
         view=f"""SELECT trace_hi, trace_lo, own_slot AS slot, latest AS arrived_ns FROM (
-            SELECT trace_hi, trace_lo, intDiv(arrived_ns, {_SLOT_NS}) AS own_slot,
+            SELECT trace_hi, trace_lo, intDiv(arrived_ns, {SLOT_NS}) AS own_slot,
                 max(arrived_ns) AS latest FROM {{spans}} GROUP BY trace_hi, trace_lo, own_slot)""",
     ),
     Table(
@@ -114,7 +109,7 @@ TABLES = [
         "appends",
         "writer UInt64, arrived_ns Int64, span_count UInt64, exports String CODEC(ZSTD(1))",
         order="arrived_ns",
-        added=("previous_ns Int64",),
+        added=("previous_ns Int64", "earlier_spans UInt64"),
         partition=_DAILY,
         settings=_WHOLE_PARTS,
     ),
@@ -133,6 +128,7 @@ TABLES = [
         "collectors",
         "id UInt64, arrived_ns Int64, since_ns Int64, settled_ns Int64, gone Bool",
         order="id",
+        added=("written String",),
         engine="ReplacingMergeTree(arrived_ns)",
         lifetime=3600,
         settings="merge_with_ttl_timeout = 3600",
@@ -149,16 +145,27 @@ TABLES = [
 
 def arrived(after_ns: int, until_ns: int | None = None) -> str:
     """A condition on `span_rows`."""
-    condition = f"slot >= {after_ns // _SLOT_NS:d} AND arrived_ns > {after_ns:d}"
+    condition = f"slot >= {after_ns // SLOT_NS:d} AND arrived_ns > {after_ns:d}"
     if until_ns is None:
         return condition
-    return f"{condition} AND slot <= {until_ns // _SLOT_NS:d} AND arrived_ns <= {until_ns:d}"
+    return f"{condition} AND slot <= {until_ns // SLOT_NS:d} AND arrived_ns <= {until_ns:d}"
 
 
-def of_traces(trace_ids: str) -> str:
-    """A condition on `span_rows`, given a list or a SELECT of (trace_hi, trace_lo)."""
-    return f"""(slot, trace_lo, trace_hi) IN (SELECT slot, trace_lo, trace_hi FROM traces
-        WHERE (trace_hi, trace_lo) IN ({trace_ids}))"""
+def of_traces(trace_ids: str, first_recent: int) -> str:
+    """A condition on `span_rows`, given a list or a SELECT of (trace_hi, trace_lo).
+
+    A replica may get a span before its row in `traces`, so the recent slots are searched without.
+    """
+    wanted = f"(trace_hi, trace_lo) IN ({trace_ids})"
+    indexed = f"SELECT slot, trace_lo, trace_hi FROM traces WHERE {wanted}"
+    return f"((slot, trace_lo, trace_hi) IN ({indexed}) OR (slot >= {first_recent} AND {wanted}))"
+
+
+def span_identity(grains_later: str = "0") -> str:
+    """Rows that agree in these are copies of one span, as are those that are one grain apart."""
+    start = f"intDiv(start_ns, {START_GRAIN_NS}) + {grains_later}"
+    columns = ("trace_hi", "trace_lo", "span_id", *DISTINGUISHING)
+    return ", ".join(start if name == "start_ns" else name for name in columns)
 
 
 def names(schema: pa.Schema) -> str:
