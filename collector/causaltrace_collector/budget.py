@@ -106,6 +106,10 @@ class Budget:
                 return work()
             time.sleep(_RETRY_S)
 
+    def spare(self) -> float:
+        """The bytes that are free now, without letting go of anything."""
+        return -self._shortfall(0)
+
     def tidy(self) -> None:
         """Return to the system what large work has freed."""
         if self._untidy:

@@ -16,7 +16,7 @@ def _protobuf(
     return spans, bodies.kept(reasons, np.bincount(request_of, minlength=len(requests)).tolist())
 
 
-_json = bodies.json_decoder(lambda body, unusable: otlp_json.groups(body, unusable) or [])
+_json = bodies.json_decoder(otlp_json.request_groups)
 
 
 def decode_protobufs(

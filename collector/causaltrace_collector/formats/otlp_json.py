@@ -5,7 +5,8 @@ from typing import Any, Generic
 
 import msgspec
 
-from causaltrace_collector.formats import model, typed_json
+from causaltrace_collector.formats import model, passed_over, typed_json
+from causaltrace_collector.formats.errors import BadInput
 from causaltrace_collector.formats.model import Record, ResourceSpans, SpanT
 
 
@@ -37,6 +38,7 @@ _CAMEL_CASE = {
 # Within a string a quote is escaped, so these match only keys. The first is the quicker to seek.
 _ENDS_IN_SNAKE_CASE = re.compile(rb'_[a-z]++"\s*+:')
 _SNAKE_CASE = re.compile(rb'"([a-z]++_[a-z_]++)"(?=\s*+:)')
+_SPAN_ID_KEY = re.compile(rb'"span_?id"\s*+:', re.IGNORECASE)
 
 
 def _in_camel_case(text: typed_json.Text) -> typed_json.Text:
@@ -55,4 +57,19 @@ def groups(text: typed_json.Text, unusable: typed_json.Unusable) -> list[model.G
     for group in found or ():
         for part in group.scopes():
             part.spans = typed_json.each(part.spans or (), model.Span, unusable)
+    return found
+
+
+def request_groups(body: bytes, unusable: typed_json.Unusable) -> list[model.Group]:
+    """Unknown keys are ignored, as OTLP asks, unless that would leave nothing of what was sent."""
+    if (found := groups(body, unusable)) is None:
+        if keys := typed_json.decode(body, dict[str, msgspec.Raw]).keys() - OWN_KEYS:
+            signal = passed_over.other_signal(keys)
+            raise BadInput(
+                f"the body has no resourceSpans, and seems to be {signal or 'other JSON'}"
+            )
+        return []
+    has_spans = unusable.reasons or any(part.spans for group in found for part in group.scopes())
+    if not has_spans and _SPAN_ID_KEY.search(body):
+        raise BadInput("the body's spans are not where OTLP has them, in scopeSpans and spans")
     return found

@@ -35,11 +35,14 @@ def other_text(head: str) -> str:
     return "an HTML or XML page" if head.lstrip().startswith("<") else "text with no traces in it"
 
 
+def other_signal(keys: Collection[str]) -> str | None:
+    signals = filter(None, map(_SIGNALS.fullmatch, keys))
+    return next((f"OTLP {signal[1].lower()}" for signal in signals), None)
+
+
 def other_json(keys: Collection[str]) -> str:
-    for key in keys:
-        if signal := _SIGNALS.fullmatch(key):
-            return f"OTLP {signal[1].lower()}"
-    return _TEMPO_SEARCH if "traces" in keys and set(keys) <= {"traces", "metrics"} else OTHER_JSON
+    searched = "traces" in keys and set(keys) <= {"traces", "metrics"}
+    return other_signal(keys) or (_TEMPO_SEARCH if searched else OTHER_JSON)
 
 
 class PassedOver:

@@ -76,7 +76,9 @@ class Forwarder:
         self._trouble: str | None = None
         self._failures = 0
         self._resume_at = 0.0
-        self._rejected = 0
+        self._rejected = self._expired = 0
+        # How many spans were due when the store was last asked, by arrival time.
+        self._due: dict[int, int] = {}
         self._spans = prometheus_client.Counter(
             "causaltrace_forwarded_spans", "Spans passed on.", ["outcome"], registry=registry
         )
@@ -119,6 +121,12 @@ class Forwarder:
             notices.append(
                 Notice(code="forward_rejected", count=count, hosts=[], text=text, remedy=remedy)
             )
+        if count := self._expired:
+            text = f"Spans that expired before they could be forwarded: {count:,}."
+            remedy = "Raise --retention or --max-disk, so that spans outlast the target's outages."
+            notices.append(
+                Notice(code="forward_expired", count=count, hosts=[], text=text, remedy=remedy)
+            )
         return notices
 
     def _forward(self, commits: list[int]) -> None:
@@ -153,14 +161,23 @@ class Forwarder:
         due_ns = min(self._store.settled_ns(), self._store.now_ns() - self._delay_ns)
         with budget.essential("forward"):
             commits = self._store.select(_ARRIVALS, {"until": due_ns}, after_ns=after_ns)
-        window, held = [], 0
-        for arrived_ns, count in zip(*commits.to_pydict().values(), strict=True):
+        due = dict(zip(*commits.to_pydict().values(), strict=True))
+        self._note_expired(after_ns, min(due, default=due_ns + 1))
+        self._due, window, held = due, [], 0
+        for arrived_ns, count in due.items():
             window.append(arrived_ns)
             if (held := held + count) >= _WINDOW_SPANS:
                 yield window
                 window, held = [], 0
         if window:
             yield window
+
+    def _note_expired(self, sent_ns: int, kept_ns: int) -> None:
+        """Count the spans that were due, between the last that was sent and the first kept."""
+        if count := sum(n for at_ns, n in self._due.items() if sent_ns < at_ns < kept_ns):
+            log.error("%d spans expired before they could be forwarded", count)
+            self._expired += count
+            self._spans.labels("expired").inc(count)
 
     def _shifts(self, spans: pa.Table) -> Shifts:
         """Correct the spans within their whole traces, so that a trace's parts agree."""

@@ -1,6 +1,9 @@
 """OTLP/gRPC."""
 
 import asyncio
+import contextlib
+import copy
+import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any, NoReturn
 
@@ -10,12 +13,14 @@ from google.rpc import code_pb2
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
+from causaltrace_collector.budget import Budget
 from causaltrace_collector.formats.errors import BadInput
 from causaltrace_collector.ingest.delivery import (
     MAX_BODY_BYTES,
     Busy,
     Delivery,
     Format,
+    Outcome,
     partial_success,
 )
 from causaltrace_collector.ingest.intake import Intake, retry_after_s
@@ -23,8 +28,8 @@ from causaltrace_collector.ingest.intake import Intake, retry_after_s
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
 _SERVICE = "opentelemetry.proto.collector.{}.v1.{}Service"
-# A message's size is unknown until it is read, so only a few are read at a time.
-_READS_AT_ONCE = 16
+_FEWEST_READS, _MOST_READS = 2, 16
+_LOOK_AGAIN_S = 0.02
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_BODY_BYTES),
     # Otherwise a second collector would share the port in silence.
@@ -36,26 +41,66 @@ _OPTIONS = (
 )
 
 
+class Reads:
+    """Limits how many messages are read at a time.
+
+    A message's size is unknown until gRPC holds it whole, in three copies. So beyond the first few,
+    a read begins only if the memory budget could spare that much for each, were they the largest.
+    """
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._turns = asyncio.Semaphore(_MOST_READS)
+        self._open = 0
+        self._ended = asyncio.Event()
+        self._spare, self._looked_at = 0.0, float("-inf")
+
+    def _may_begin(self) -> bool:
+        if self._open < _FEWEST_READS:
+            return True
+        if (now := time.monotonic()) - self._looked_at > _LOOK_AGAIN_S:
+            self._spare, self._looked_at = self._budget.spare(), now
+        return (self._open + 1) * 3 * MAX_BODY_BYTES <= self._spare
+
+    @contextlib.asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        async with self._turns:
+            while not self._may_begin():
+                self._ended.clear()
+                await self._ended.wait()
+            self._open += 1
+            try:
+                yield
+            finally:
+                self._open -= 1
+                self._ended.set()
+
+
 class _Services:
     def __init__(self, intake: Intake, may_write: Callable[[str], bool]) -> None:
         self._intake = intake
         self._may_write = may_write
-        self._reading = asyncio.Semaphore(_READS_AT_ONCE)
+        self._reads = Reads(intake.budget)
 
     async def traces(self, messages: AsyncIterator[bytes], context: Context) -> bytes:
         await self._authorize(context)
+        outcome = await self._take(messages)
+        if isinstance(outcome, Busy):
+            await _throttle(context, str(outcome))
+        if isinstance(outcome, Exception):
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(outcome))
+        return partial_success(outcome).SerializeToString() if outcome else b""
+
+    async def _take(self, messages: AsyncIterator[bytes]) -> Outcome:
+        """gRPC keeps an abort's traceback in a cycle, so none of its frames may hold the body."""
         try:
-            async with self._reading:
+            async with self._reads.turn():
                 self._intake.admit()
                 body = await self._intake.read(messages)
-            unusable = await self._intake.submit(Delivery(body, Format.OTLP_PROTOBUF))
-        except Busy as refusal:
+            return await self._intake.submit(Delivery(body, Format.OTLP_PROTOBUF))
+        except (Busy, BadInput) as refusal:
             self._intake.count(refusal)
-            await _throttle(context, str(refusal))
-        except BadInput as refusal:
-            self._intake.count(refusal)
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(refusal))
-        return partial_success(unusable).SerializeToString() if unusable else b""
+            return copy.copy(refusal)
 
     async def other_signal(self, _: AsyncIterator[bytes], context: Context) -> bytes:
         await self._authorize(context)

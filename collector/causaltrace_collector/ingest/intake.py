@@ -69,7 +69,7 @@ class Intake:
     ) -> None:
         self.tally = tally
         self.probing = Probing(store, host_attribute)
-        self._store, self._budget = store, budget
+        self._store, self.budget = store, budget
         self._host_attribute = host_attribute
         self._waiting: deque[_Waiting] = deque()
         self._waiting_bytes = 0
@@ -162,7 +162,7 @@ class Intake:
 
     def _commit(self, group: list[Delivery]) -> Committed:
         try:
-            with self._budget.account():
+            with self.budget.account():
                 done = commit(group, self._store, self._host_attribute, self.probing)
         except Exception:
             # If one request trips a fault of ours, it must not take the others down with it.

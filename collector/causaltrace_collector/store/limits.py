@@ -67,6 +67,10 @@ class Limits:
         self._full = TraceIds.from_ints([])
         # Spans by a hash of their trace. No trace can have had more than its bucket.
         self._buckets = np.zeros(2**_BUCKET_BITS, np.int64)
+        # That leaves out what came before a restart, or to other collectors. So a trace is also
+        # counted in the store whenever these have grown by a tenth of the limit.
+        self._uncounted = np.zeros(2**_BUCKET_BITS, np.int64)
+        self._admitted = 0
 
     def close_traces(self, full: TraceIds) -> None:
         """Refuse all further spans of these traces."""
@@ -105,10 +109,13 @@ class Limits:
         buckets = (traces.keys >> np.uint64(64 - _BUCKET_BITS)).astype(np.intp)
         with self._lock:
             # Ordinary traffic fills every bucket in the end, and then each would look suspect.
-            if self._buckets.min() > MAX_TRACE_SPANS // 20:
-                self._buckets[:] = 0
-            np.add.at(self._buckets, buckets, 1)
-            suspect = admitted & (self._buckets[buckets] > MAX_TRACE_SPANS)
+            if self._admitted > len(self._buckets) * (MAX_TRACE_SPANS // 20):
+                self._buckets[:] = self._uncounted[:] = self._admitted = 0
+            self._admitted += len(buckets)
+            for counts in self._buckets, self._uncounted:
+                np.add.at(counts, buckets, 1)
+            due = self._uncounted[buckets] > MAX_TRACE_SPANS // 10
+            suspect = admitted & (due | (self._buckets[buckets] > MAX_TRACE_SPANS))
         for key in np.unique(traces.keys[suspect]):
             rows = np.flatnonzero(traces.keys == key)
             trace_id = traces[rows[:1]].to_ints()[0]
@@ -117,5 +124,9 @@ class Limits:
             both = joined([before, spans.select(IDENTIFYING.names).take(rows)], IDENTIFYING)
             new = first_copies(both)[len(before) :]
             admitted[rows[new & (len(before) + np.cumsum(new) > MAX_TRACE_SPANS)]] = False
+            with self._lock:
+                bucket = buckets[rows[0]]
+                self._buckets[bucket] = max(self._buckets[bucket], len(before) + new.sum())
+                self._uncounted[bucket] = 0
             if len(before) >= MAX_TRACE_SPANS:
                 self.close_traces(TraceIds.from_ints([trace_id]))

@@ -8,9 +8,16 @@ from collections import Counter
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from prometheus_client import CollectorRegistry
 
-from tests.collector.served import MS, calls, collector
+from causaltrace_collector.analysis.offsets import Policy, solve
+from causaltrace_collector.ingest.forward import Forwarder
+from causaltrace_collector.ingest.target import Target
+from causaltrace_collector.store.embedded import EmbeddedStore
+from tests.collector.formats.decoding import decode_protobuf
+from tests.collector.served import MS, calls, collector, protobuf
 from tests.collector.store.chdb_front import clickhouse
+from tests.collector.store.spans import SECOND, Time
 from tests.programs import eventually, free_port, unavailable
 
 
@@ -47,7 +54,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 @contextlib.contextmanager
 def receiving(port=0):
     with Sink(port) as sink:
-        threading.Thread(target=sink.serve_forever).start()
+        threading.Thread(target=sink.serve_forever, args=[0.05]).start()
         try:
             yield sink
         finally:
@@ -108,6 +115,23 @@ def test_spans_outlast_a_dead_target_and_a_killed_collector(tmp_path):
         eventually(lambda: len(sink.spans) >= len(spans))
         assert not notice(served, "forward_down")
     assert sink.counts() == once(spans)
+
+
+def test_spans_that_expire_while_the_target_is_down_are_counted(tmp_path, sink):
+    clock, lost, kept = Time(), calls("web-1", "db-1"), calls("web-1", "db-1", count=2)
+    with contextlib.closing(EmbeddedStore(tmp_path, 3600 * SECOND, clock=clock.clock())) as store:
+        fleet = solve(store.evidence(), Policy())
+        forwarder = Forwarder(store, lambda: fleet, Target(sink.url, {}), 0, CollectorRegistry())
+        for spans, status in (lost, 503), (kept, 200):
+            for _ in range(2):
+                clock.run(store, 4000 * SECOND)
+            store.append(decode_protobuf(protobuf(spans)).spans)
+            sink.judge, forwarder._resume_at = lambda _, status=status: status, 0
+            forwarder.forward()
+    assert [(n["code"], n["count"]) for n in forwarder.notices()] == [
+        ("forward_expired", len(lost))
+    ]
+    assert sink.counts() == once(kept)
 
 
 def test_a_restart_part_way_through_repeats_nothing(tmp_path, sink):

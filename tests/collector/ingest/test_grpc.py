@@ -1,13 +1,19 @@
+import asyncio
 import time
 
 import grpc
+import psutil
 import pytest
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2, logs_service_pb2_grpc
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2, metrics_service_pb2_grpc
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceServiceStub
 
+from causaltrace_collector import budget
+from causaltrace_collector.ingest.grpc import Reads
 from tests.collector.served import Span, call, collector, request
 from tests.programs import free_port
+
+EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +48,26 @@ def test_a_request_that_inflates_past_the_limit_is_refused_for_good(served):
     assert refusal.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
 
 
+@pytest.mark.parametrize(("most_mb", "at_once"), [(650, 2), (1200, 3), (10_000, 16)])
+def test_no_more_messages_are_read_at_once_than_the_memory_could_hold(
+    monkeypatch, most_mb, at_once
+):
+    async def read(reads):
+        async with reads.turn():
+            reading.append(reading[-1] + 1)
+            await asyncio.sleep(0)
+            reading.append(reading[-1] - 1)
+
+    async def many():
+        reads = Reads(budget.Budget(most_mb * 10**6))
+        await asyncio.gather(*(read(reads) for _ in range(40)))
+
+    monkeypatch.setattr(budget, "_resident_bytes", lambda: 0)
+    reading = [0]
+    asyncio.run(many())
+    assert max(reading) == at_once
+
+
 def test_a_bad_span_gives_partial_success(served):
     spans = [*call("web-1", "db-1"), Span("web-1", 1, 2, id=0)]
     response = TraceServiceStub(served.channel).Export(request(spans))
@@ -49,13 +75,21 @@ def test_a_bad_span_gives_partial_success(served):
 
 
 def test_a_malformed_message_is_an_invalid_argument(served):
-    export = served.channel.unary_unary(
-        "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
-    )
+    export = served.channel.unary_unary(EXPORT)
     with pytest.raises(grpc.RpcError) as refusal:
         export(b"\x0a\xff\xff")
     assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
     assert "protobuf" in refusal.value.details()
+
+
+def test_refused_messages_do_not_pile_up_in_memory(served):
+    export = served.channel.unary_unary(EXPORT)
+    memory = psutil.Process(served.process.pid).memory_info
+    before = memory().rss
+    for _ in range(10):
+        with pytest.raises(grpc.RpcError):
+            export(b"\xff" * 30 * 2**20)
+        assert memory().rss - before < 200 * 2**20
 
 
 def test_other_signals_succeed(served):

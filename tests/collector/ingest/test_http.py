@@ -112,6 +112,9 @@ def test_partial_success_is_told_in_json_too(served):
     [
         (b"\x0a\xff\xff", PROTOBUF, 400, "protobuf"),
         (b'{"resourceSpans": [', JSON, 400, "truncated"),
+        (b'{"resourceLogs": []}', JSON, 400, "OTLP logs"),
+        (b'{"data": [{"spans": []}]}', JSON, 400, "no resourceSpans"),
+        (b'{"resourceSpans": [{"spans": [{"spanId": "01"}]}]}', JSON, 400, "scopeSpans"),
         (b"plain", PROTOBUF | {"content-encoding": "gzip"}, 400, "Content-Encoding"),
         (
             gzip.compress(b"{}", mtime=0)[:-6],

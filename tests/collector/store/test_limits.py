@@ -23,6 +23,16 @@ def test_a_trace_is_cut_exactly_at_its_limit_with_no_fold_and_copies_add_nothing
         assert len(store.trace(7)) == 10
 
 
+def test_a_restart_does_not_start_a_traces_count_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_TRACE_SPANS", 100)
+    for first in 1, 81:
+        with closing(EmbeddedStore(tmp_path)) as store:
+            for start in range(first, first + 80, 4):
+                store.append(table(span(7, n) for n in range(start, start + 4)))
+            count = len(store.trace(7))
+    assert count == 100
+
+
 @pytest.mark.parametrize("name", ["service", "pod"])
 def test_names_without_number_are_refused_and_known_ones_go_on(tmp_path, monkeypatch, name):
     monkeypatch.setattr(limits, f"MAX_{name.upper()}S", 2)
