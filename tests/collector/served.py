@@ -40,6 +40,8 @@ class Span:
     error: bool = False
     attributes: dict = dataclasses.field(default_factory=dict)
     resource: dict = dataclasses.field(default_factory=dict)
+    events: dict = dataclasses.field(default_factory=dict)  # the attributes of each, by its name
+    message: str = ""
 
     @property
     def trace_id(self):
@@ -87,7 +89,11 @@ def request(spans):
                 start_time_unix_nano=span.start_ns,
                 end_time_unix_nano=span.end_ns,
                 attributes=_attributes(span.attributes),
-                status=trace_pb2.Status(code=2) if span.error else None,
+                status=trace_pb2.Status(code=2, message=span.message) if span.error else None,
+                events=[
+                    {"time_unix_nano": span.end_ns, "name": name, "attributes": _attributes(held)}
+                    for name, held in span.events.items()
+                ],
             )
         )
     return ExportTraceServiceRequest(

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
-from tests.programs import program
+from tests.programs import free_port, program, running
 
 LAPTOP = {"width": 1366, "height": 800}
 PHONE = {"width": 390, "height": 844}
@@ -18,6 +18,23 @@ expect.set_options(timeout=30_000)
 def chromium():
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program("chromium"))
+
+
+@contextlib.contextmanager
+def nginx(folder, locations):
+    """Gives the URL of a proxy with these locations."""
+    port = free_port()
+    temporary = "".join(
+        f"{name}_temp_path {folder};"
+        for name in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    configuration = folder / "nginx.conf"
+    configuration.write_text(f"""
+        daemon off; master_process off; pid {folder}/pid; events {{}}
+        http {{ access_log off; {temporary} server {{ listen 127.0.0.1:{port}; {locations} }} }}
+    """)
+    with running(program("nginx"), "-e", "stderr", "-c", configuration, port=port):
+        yield f"http://127.0.0.1:{port}"
 
 
 class Watch:

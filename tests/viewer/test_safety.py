@@ -4,8 +4,7 @@ from xml.etree import ElementTree
 from playwright.sync_api import expect
 
 from tests.collector.served import MS, calls, collector
-from tests.programs import free_port, program, running
-from tests.viewer.browser import assert_accessible, download
+from tests.viewer.browser import assert_accessible, download, nginx
 
 MARKUP = '<img src=x onerror="alert(1)"></svg><script>alert(2)</script>&amp; a/b?c#d%41+\x01'
 
@@ -66,25 +65,12 @@ def test_signing_in_keeps_the_address_and_hides_the_token(page, tmp_path):
 
 
 def test_the_page_works_behind_a_path_prefix(page, shop, tmp_path):
-    port = free_port()
-    temporary = "".join(
-        f"{name}_temp_path {tmp_path};"
-        for name in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    locations = (
+        f"location /tools/clocks/ {{ proxy_pass {shop.url}/; }} location / {{ return 404; }}"
     )
-    configuration = tmp_path / "nginx.conf"
-    configuration.write_text(f"""
-        daemon off; master_process off; pid {tmp_path}/pid; events {{}}
-        http {{
-            access_log off; {temporary}
-            server {{
-                listen 127.0.0.1:{port};
-                location /tools/clocks/ {{ proxy_pass {shop.url}/; }}
-                location / {{ return 404; }}
-            }}
-        }}
-    """)
-    with running(program("nginx"), "-e", "stderr", "-c", configuration, port=port):
-        page.goto(f"http://127.0.0.1:{port}/tools/clocks/")
+    with nginx(tmp_path, locations) as url:
+        page.goto(f"{url}/tools/clocks/trace/{shop.spans[0].trace_id}")
+        page.get_by_role("link", name="Hosts").click()
         page.get_by_role("link", name="See the proof").first.click()
         page.get_by_label("Hops that prove it").get_by_role("link").first.click()
         assert b"resourceSpans" in download(page, "Download as OTLP JSON").read_bytes()

@@ -3,10 +3,11 @@
 import importlib.metadata
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, RedirectResponse
 from starlette.types import ASGIApp
 
 from causaltrace_collector.alerts.settings import AlertSettings
@@ -15,9 +16,11 @@ from causaltrace_collector.api import (
     alerts,
     files,
     findings,
+    jaeger,
     metrics,
     report,
     search,
+    services,
     session,
     traces,
 )
@@ -25,8 +28,9 @@ from causaltrace_collector.api.access import Access
 from causaltrace_collector.api.cookies import Cookies
 from causaltrace_collector.api.gate import Gate
 from causaltrace_collector.api.rationing import Rationed
-from causaltrace_collector.api.routing import Json, Problem
+from causaltrace_collector.api.routing import Json, Problem, explained
 from causaltrace_collector.api.state import Collector
+from causaltrace_collector.findings.references import NotStored
 from causaltrace_collector.formats.errors import BadInput, TooLarge
 from causaltrace_collector.store.memory import MemoryStore
 from causaltrace_collector.store.protocol import Unavailable
@@ -41,10 +45,16 @@ _MEDIA_TYPES = {
     ".svg": "image/svg+xml",
     ".txt": "text/plain",
 }
+# Where tools that know Jaeger link to a trace.
+_TRACE_LINKS = ("/trace/", "/jaeger/trace/")
 
 
 def create_app(collector: Collector, access: Access) -> ASGIApp:
-    public = frozenset({*_PAGE, "/healthz", session.PATH})
+    paths = frozenset({*_PAGE, "/healthz", session.PATH})
+
+    def public(path: str) -> bool:
+        return path in paths or path.startswith(_TRACE_LINKS)
+
     intake = None if collector.source.files else collector.intake
     cookies = Cookies(access, collector.store)
     return Gate(_api(collector, access, cookies), access, cookies, public, intake)
@@ -77,7 +87,9 @@ def _api(collector: Collector, access: Access, cookies: Cookies) -> FastAPI:
     for routes in (
         report.router,
         search.router,
+        services.router,
         traces.router,
+        jaeger.router,
         findings.router,
         session.router(access, cookies),
     ):
@@ -87,6 +99,8 @@ def _api(collector: Collector, access: Access, cookies: Cookies) -> FastAPI:
     app.add_api_route("/healthz", healthz, response_model=dict[str, str], tags=["health"])
     for path in _PAGE:
         app.router.add_route(path, _page, include_in_schema=False)
+    for path in _TRACE_LINKS:
+        app.router.add_route(path + "{text:path}", _to_trace, include_in_schema=False)
     return app
 
 
@@ -100,13 +114,19 @@ async def _page(request: Request) -> FileResponse:
     return FileResponse(path, media_type=_MEDIA_TYPES.get(path.suffix))
 
 
+async def _to_trace(request: Request) -> RedirectResponse:
+    """The address is relative, so that it works behind a path prefix."""
+    root = "../" * (request.scope["raw_path"].count(b"/") - 1)
+    return RedirectResponse(f"{root}#/traces/{quote(request.path_params['text'], safe='')}")
+
+
 async def _invalid(_: Request, error: RequestValidationError) -> Json:
-    causes = (f"{problem['loc'][1]}: {problem['msg']}" for problem in error.errors())
-    return Json(Problem(detail="; ".join(causes)), 400)
+    return Json(Problem(detail=explained(error)), 400)
 
 
 async def _unreadable(_: Request, error: BadInput) -> Json:
-    return Json(Problem(detail=str(error)), 413 if isinstance(error, TooLarge) else 400)
+    status = 413 if isinstance(error, TooLarge) else 404 if isinstance(error, NotStored) else 400
+    return Json(Problem(detail=str(error)), status)
 
 
 async def _unavailable(_: Request, error: Unavailable) -> Json:

@@ -24,6 +24,11 @@ def download_bytes(spans: pa.Table) -> int:
     return int(5 * spans.nbytes)
 
 
+def jaeger_bytes(spans: pa.Table) -> int:
+    """Every attribute becomes Python objects, twice."""
+    return int(20 * spans.nbytes)
+
+
 def reading_file_bytes(spans: int, unpacked_bytes: int) -> int:
     return 800 * spans + 3 * unpacked_bytes
 

@@ -2,14 +2,13 @@
 
 from typing import Annotated, cast
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, Query
 
 from causaltrace_collector.api.costs import ForGraphs
+from causaltrace_collector.api.locating import reference
 from causaltrace_collector.api.routing import Chosen, Json
 from causaltrace_collector.findings.order import order as order_of
-from causaltrace_collector.findings.references import NotStored
 from causaltrace_collector.findings.shapes import Findings, Order, Verdict, WriteKind
-from causaltrace_collector.formats.errors import BadInput
 from causaltrace_collector.store.protocol import Store
 
 router = APIRouter(prefix="/api", tags=["findings"])
@@ -36,7 +35,5 @@ def findings(
 @router.get("/order", response_model=Order)
 def order(source: Chosen, a: Annotated[str, _REFERENCE], b: Annotated[str, _REFERENCE]) -> Json:
     """How any two stored spans or events are ordered, in one trace or two, with the proof."""
-    try:
-        return Json(order_of(cast(Store, ForGraphs(source.store)), source.fleet(), a, b))
-    except BadInput as error:
-        raise HTTPException(404 if isinstance(error, NotStored) else 400, str(error)) from error
+    a, b = (reference(source.store, text) for text in (a, b))
+    return Json(order_of(cast(Store, ForGraphs(source.store)), source.fleet(), a, b))

@@ -1,5 +1,7 @@
 """The outermost ASGI app: checks every request, and hands exports past the framework."""
 
+from collections.abc import Callable
+
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -24,14 +26,14 @@ _CHALLENGE = "Bearer"
 
 
 class Gate:
-    """`public` are the paths that need no token. With no `intake`, exports are refused."""
+    """`public` says which paths need no token. With no `intake`, exports are refused."""
 
     def __init__(
         self,
         app: ASGIApp,
         access: Access,
         cookies: Cookies,
-        public: frozenset[str],
+        public: Callable[[str], bool],
         intake: Intake | None,
     ) -> None:
         self._app = app
@@ -68,7 +70,7 @@ class Gate:
             )
 
     async def _query(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
-        public = scope["path"] in self._public
+        public = self._public(scope["path"])
 
         async def protected(message: Message) -> None:
             if message["type"] == "http.response.start":

@@ -5,11 +5,19 @@ from typing import Annotated, Any
 
 import msgspec
 from fastapi import Depends, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
 from starlette.requests import ClientDisconnect
 from typing_extensions import TypedDict
 
 from causaltrace_collector.api.state import Collector, Source
 from causaltrace_collector.ingest.intake import LONGEST_READ_S
+
+FILE = "Read this dropped file instead."
+# What is expected of the parameters that must match a pattern.
+_EXPECTED = {
+    "trace_id": "a trace id, which has up to 32 hex digits",
+    "span_id": "a span id, which has up to 16 hex digits",
+} | dict.fromkeys(("since_ns", "until_ns"), "a moment from 1970 to 2250, in nanoseconds")
 
 
 class Problem(TypedDict):
@@ -27,15 +35,33 @@ class Json(Response):
         return msgspec.json.encode(content)
 
 
-async def _source(
-    request: Request,
-    file: Annotated[str | None, Query(description="Read this dropped file instead.")] = None,
-) -> Source:
+def explained(error: RequestValidationError) -> str:
+    """Each parameter that was refused, and why, in words that a page can show."""
+    causes = []
+    for problem in error.errors():
+        name, given = str(problem["loc"][1]), repr(problem.get("input"))[:80]
+        if problem["type"] == "missing":
+            causes.append(f"{name}: this is needed.")
+        elif problem["type"] == "string_pattern_mismatch":
+            causes.append(f"{name}: {given} is not {_EXPECTED.get(name, 'understood')}.")
+        else:
+            wanted = problem["msg"].partition(" should ")[2].partition(", unable")[0]
+            causes.append(f"{name}: {given} will not do. It should {wanted or 'be otherwise'}.")
+    return " ".join(causes)
+
+
+def source_of(request: Request, file: str | None) -> Source:
     collector: Collector = request.app.state.collector
     source = collector.source if file is None else collector.dropped(file)
     if source is None:
         raise HTTPException(404, "That file is no longer in memory. Drop it again.")
     return source
+
+
+async def _source(
+    request: Request, file: Annotated[str | None, Query(description=FILE)] = None
+) -> Source:
+    return source_of(request, file)
 
 
 # A route parameter: the collector's spans, or those of the file that `?file=` names.

@@ -24,6 +24,8 @@ def print_findings(findings: Findings) -> None:
 def print_order(order: Order) -> None:
     console = terminal()
     say(console, order["text"], "bold")
+    if in_time := order.get("in_time"):
+        say(console, in_time["text"])
     if order["apart"]:
         say(console, "The earlier span ended before the later one began.")
     for label, waypoint in (("first: ", order["a"]), ("second:", order["b"])):
@@ -58,7 +60,7 @@ def _print_unanswered(console: Console, findings: Findings) -> None:
     say(console, f"{calls} got no answer: {tally}.", "bold")
     for call in sorted(findings["unanswered"], key=lambda call: not call["handled_twice"])[:_SHOWN]:
         say(console, f"{call['verdict']}: {call['text']}", indent=2)
-        where = f"{call['name']} to {call['peer']} at {moment(call['at_ns'])}"
+        where = f"{call.get('route') or call['name']} to {call['peer']} at {moment(call['at_ns'])}"
         say(console, f"{where}, {_reference(call)}", "dim", 4)
     _print_rest(console, findings["unanswered_count"])
 

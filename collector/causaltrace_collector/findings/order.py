@@ -20,12 +20,13 @@ from causaltrace_collector.findings.past import (
     wall_of,
 )
 from causaltrace_collector.findings.places import Row, place_of, trace_of
+from causaltrace_collector.findings.real_time import Reading, in_time
 from causaltrace_collector.findings.references import NotStored, Reference, resolve
 from causaltrace_collector.findings.replay import Replay
 from causaltrace_collector.findings.search import Search
 from causaltrace_collector.findings.shapes import Order, Waypoint
 from causaltrace_collector.store.protocol import Store
-from causaltrace_collector.table import CORE
+from causaltrace_collector.table import CORE, Flaw
 
 # How far span links are followed from the two traces.
 MAX_LINKED_TRACES = 1_000
@@ -66,6 +67,15 @@ class _LinkedGraph(Graph):
         event = self.events[number]
         return _waypoint(self.rows[event.span], event.kind, self.hlc(number), fleet)
 
+    def reading(self, event_id: str, fleet: Fleet) -> Reading | None:
+        event = self.events[self.numbers[event_id]]
+        (span,) = (
+            self.spans.select(["host", "resolution_ns", "flaw"]).take([event.span]).to_pylist()
+        )
+        if span["flaw"] != Flaw.NONE:
+            return None
+        return Reading(fleet.name(span["host"]), event.at_ns, span["resolution_ns"])
+
 
 def order(store: Store, fleet: Fleet, a: str, b: str) -> Order:
     """Raises `BadInput` for a malformed reference, and its subclass `NotStored` for an unknown."""
@@ -83,6 +93,7 @@ def order(store: Store, fleet: Fleet, a: str, b: str) -> Order:
         "apart": False,
         "proven_by": "path" if ordering["path"] else "stamps",
         "path": [graph.waypoint(event_id, fleet) for event_id in ordering["path"]],
+        "in_time": None,
         "text": ordering["text"],
     }
     if not ordering["path"] and ordering["order"] not in ("equal", "concurrent"):
@@ -91,6 +102,9 @@ def order(store: Store, fleet: Fleet, a: str, b: str) -> Order:
         if relation != "unknown" and (chain or ordering["order"] == "unknown"):
             result["order"], result["proven_by"] = relation, "search"
             result["text"] = _sentence(relation, chain)
+    if result["order"] in ("concurrent", "unknown"):
+        first, second = graph.reading(one, fleet), graph.reading(other, fleet)
+        result["in_time"] = first and second and in_time(first, second, fleet.difference)
     if result["order"] in ("unknown", "equal"):
         result["proven_by"] = None
     elif result["order"] != "concurrent" and not any(reference.kinds for reference in references):

@@ -48,6 +48,8 @@ class Unanswered(Place):
     """A client call that got no answer."""
 
     name: str
+    # The operation that took it up, such as `POST /refunds/{order}`, if a server span did.
+    route: str | None
     # The address that it called, if recorded.
     peer: str
     # On the client's clock.
@@ -88,6 +90,15 @@ class Waypoint(Place):
     hlc: str | None
 
 
+class InTime(TypedDict):
+    """The order in real time that the clocks' offsets prove. It says nothing of cause."""
+
+    order: Literal["before", "after"]
+    # The least that lay between the two.
+    by_ns: int
+    text: str
+
+
 class Order(TypedDict):
     """How `a` stands to `b`. A span stands for its first event."""
 
@@ -99,4 +110,6 @@ class Order(TypedDict):
     proven_by: Literal["path", "stamps", "search"] | None
     # From the earlier to the later. Empty where there is no order, or only stamps show it.
     path: list[Waypoint]
+    # Where neither led to the other, or that is unknown.
+    in_time: InTime | None
     text: str

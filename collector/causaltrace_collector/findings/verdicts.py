@@ -27,6 +27,7 @@ def judge(attempts: Attempts, fleet: Fleet, outcome_of: Callable[[Row], Outcome]
     finding: Unanswered = {
         **place_of(call, fleet),
         "name": call["name"],
+        "route": servers[0]["name"] if servers else None,
         "peer": call["peer"],
         "at_ns": str(call["start_ns"]),
         "waited_ns": waited_ns,

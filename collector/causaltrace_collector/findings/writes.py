@@ -21,12 +21,11 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from causaltrace_collector.findings.past import Event, Past, wall_of
+from causaltrace_collector.findings.real_time import Difference, Reading, lead_ns
 from causaltrace_collector.findings.shapes import WriteKind
 
 CLOSE_NS = 10**9
 
-# Proven bounds on one host's clock minus another's, when the first read the given time.
-Difference = Callable[[str, str, int], tuple[int | None, int | None]]
 PastOf = Callable[[Event, str], Past]
 Position = TypeVar("Position", int, bytes)
 
@@ -181,13 +180,8 @@ def _made_before(
 
 def _clocks_order(first: Write, second: Write, difference: Difference) -> bool:
     """Whether the clocks' proven offsets show that `first` was made before `second`."""
-    gap_ns = second.wall_ns - first.wall_ns - first.resolution_ns
-    _, high = difference(second.host, first.host, second.wall_ns)
-    if high is None or gap_ns <= high:
-        return False
-    # A clock may have stepped between the two, so the bounds must agree at both moments.
-    low, _ = difference(first.host, second.host, first.wall_ns)
-    return low is not None and gap_ns > -low
+    one, other = (Reading(w.host, w.wall_ns, w.resolution_ns) for w in (first, second))
+    return lead_ns(one, other, difference) > 0
 
 
 def _hlc(write: Write) -> bytes:

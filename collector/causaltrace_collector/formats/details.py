@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from typing_extensions import TypedDict
 
 from causaltrace_collector.formats import arrays, mapping, resources, values, whole, wire
@@ -60,12 +61,13 @@ class SpanDetails(TypedDict):
     dropped: int
 
 
-def _plain(value: dict[str, Any]) -> object:
+def plain(value: dict[str, Any]) -> object:
+    """An AnyValue's OTLP JSON, as ordinary JSON."""
     match value:
         case {"arrayValue": array}:
-            return [_plain(item) for item in array.get("values", [])]
+            return [plain(item) for item in array.get("values", [])]
         case {"kvlistValue": pairs}:
-            return {p.get("key", ""): _plain(p.get("value", {})) for p in pairs.get("values", [])}
+            return {p.get("key", ""): plain(p.get("value", {})) for p in pairs.get("values", [])}
         case {"intValue": digits}:
             return int(digits)
     return next(iter(value.values()), None)
@@ -76,8 +78,8 @@ def _attributes(pairs: list[dict[str, Any]]) -> list[Attribute]:
     for pair in pairs:
         value = pair.get("value", {})
         kind = _TYPES.get(next(iter(value), ""), "empty")
-        plain = "" if kind == "empty" else _plain(value)
-        text = plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()
+        held = "" if kind == "empty" else plain(value)
+        text = held if isinstance(held, str) else msgspec.json.encode(held).decode()
         shown.append(Attribute(key=pair.get("key", ""), value=text, type=kind))
     return shown
 
@@ -117,6 +119,19 @@ def _details(row: dict[str, Any], items: list[str]) -> SpanDetails:
         trace_state=extra.get("traceState", ""),
         dropped=sum(count for name, count in extra.items() if name.startswith("dropped")),
     )
+
+
+def containing(spans: pa.Table, word: str) -> arrays.Mask:
+    """Which spans have the word in their attributes, events or status message, in any case."""
+
+    def holding(texts: pa.Array) -> arrays.Mask:
+        return arrays.mask(pc.match_substring(texts, word, ignore_case=True))
+
+    lists = spans["attributes"].combine_chunks()
+    found = holding(arrays.text(spans["extra"].combine_chunks()))
+    found = found | holding(spans["resource"].combine_chunks())
+    found[arrays.owners(arrays.lengths(lists))[holding(lists.flatten())]] = True
+    return found
 
 
 def details(spans: pa.Table) -> list[SpanDetails]:

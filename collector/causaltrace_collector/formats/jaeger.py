@@ -3,20 +3,17 @@
 import contextlib
 import re
 from collections import defaultdict
-from decimal import Decimal
 from typing import Any
 
 import msgspec
 
-from causaltrace_collector.formats import mapping, model, times, typed_json
+from causaltrace_collector.formats import go_durations, mapping, model, times, typed_json
 from causaltrace_collector.formats.errors import BadInput
 from causaltrace_collector.formats.model import Attribute, Record, Value
 from causaltrace_collector.table import Kind
 
-_ADJUSTED_BY = re.compile(rf".*{times.JAEGER_ADJUSTED} by (-?)((?:[\d.]{{1,24}}[a-zµ]+){{1,3}})")
+_ADJUSTED_BY = re.compile(rf".*{times.JAEGER_ADJUSTED} by (\S+)")
 _SPAN_KEY = re.compile(rb'"spanID".{0,200}"operationName"', re.DOTALL)
-_DURATION_PART = re.compile(r"([\d.]+)([a-zµ]+)")
-_UNITS_NS = {"ns": 1, "µs": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
 _KINDS = {kind.name.lower(): int(kind) for kind in Kind}
 _FIELDS = {
     "int64": "intValue",
@@ -116,14 +113,8 @@ def _attribute(tag: _Tag) -> Attribute:
 
 def _adjustment_ns(warning: str) -> int | None:
     """By how much the warning says that Jaeger moved the span, in Go's notation."""
-    if not (match := _ADJUSTED_BY.fullmatch(warning)):
-        return None
-    try:
-        parts = _DURATION_PART.findall(match[2])
-        size = int(sum(Decimal(number) * _UNITS_NS[unit] for number, unit in parts))
-    except (KeyError, ArithmeticError):
-        return None
-    return -size if match[1] else size
+    match = _ADJUSTED_BY.fullmatch(warning)
+    return go_durations.nanoseconds(match[1]) if match else None
 
 
 def _undo(span: _Span, kind: int, tags: dict[str, Any]) -> tuple[int, list[str]]:

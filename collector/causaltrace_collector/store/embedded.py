@@ -24,6 +24,7 @@ from causaltrace_collector.store.arrival import DOUBT_NS, ArrivalClock, arrived_
 from causaltrace_collector.store.folder import Folder
 from causaltrace_collector.store.limits import Limits
 from causaltrace_collector.store.log import Log, Record
+from causaltrace_collector.store.memo import Memo
 from causaltrace_collector.store.protocol import (
     BATCH_ROWS,
     DEFAULT_MAX_BYTES,
@@ -40,6 +41,7 @@ from causaltrace_collector.store.protocol import (
 from causaltrace_collector.store.receipts import Receipts
 from causaltrace_collector.store.segments import READ_ERRORS
 from causaltrace_collector.store.snapshot import Snapshot
+from causaltrace_collector.store.tally import Grouping
 from causaltrace_collector.table import SCHEMA
 
 # A segment is written when the spans in memory take this much, or after this long.
@@ -65,7 +67,7 @@ class EmbeddedStore:
         self._segment_bytes = min(SEGMENT_BYTES, max_bytes // 4)
         self._segment_ns = retention_ns // 16
         self._clock = clock or ArrivalClock(doubt_ns=DOUBT_NS)
-        self._limits = Limits()
+        self._limits, self._memo = Limits(), Memo()
         # In the order in which they are taken: for the archive, for the log, for the two fields.
         self._working, self._writing = threading.RLock(), threading.Lock()
         self._lock = threading.Lock()
@@ -203,7 +205,11 @@ class EmbeddedStore:
         # In this order, a span that is being folded is seen twice rather than not at all.
         waiting = [record.spans for record in self._waiting]
         return Snapshot(
-            self._folder, waiting, self._archive.history, self._archive.learnt.operations
+            self._folder,
+            waiting,
+            self._archive.history,
+            self._archive.learnt.operations,
+            self._memo,
         )
 
     def evidence(self) -> Evidence:
@@ -221,6 +227,16 @@ class EmbeddedStore:
         if query.violations:
             self._guarded(self._fold)
         return self._guarded(lambda: self._snapshot().search(query))
+
+    def extent(self, query: Query) -> tuple[int, int] | None:
+        return self._guarded(lambda: self._snapshot().extent(query))
+
+    def plot(self, query: Query, extent: tuple[int, int]) -> pa.Table:
+        return self._guarded(lambda: self._snapshot().plot(query, extent))
+
+    def tally(self, query: Query, grouping: Grouping) -> pa.Table:
+        self._guarded(self._fold)
+        return self._guarded(lambda: self._snapshot().tally(query, grouping))
 
     def facets(self) -> Facets:
         return self._snapshot().facets()

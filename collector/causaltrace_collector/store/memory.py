@@ -3,20 +3,18 @@
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import pyarrow as pa
 
 from causaltrace_collector.analysis.causality.shared_ids import arranged
 from causaltrace_collector.analysis.evidence import Evidence, Probe
 from causaltrace_collector.sparse import unpacked
-from causaltrace_collector.store import local
+from causaltrace_collector.store import local, search, tally, timing
 from causaltrace_collector.store.arrival import arrived_in
 from causaltrace_collector.store.facets import LATEST_OPERATIONS, facets
 from causaltrace_collector.store.identity import TraceIds, of_traces, only_traces
 from causaltrace_collector.store.matching import matches
 from causaltrace_collector.store.protocol import Facets, Health, Page, Parameters, Query, Refused
-from causaltrace_collector.store.search import SUMMARISED, page, ranked
 from causaltrace_collector.table import SCHEMA
 
 
@@ -58,11 +56,23 @@ class MemoryStore:
 
     def search(self, query: Query) -> Page:
         spans = self.spans if query.trace_id is None else self.trace(query.trace_id)
-        found = matches(spans, query)
-        if query.violations:
-            found = of_traces(found, TraceIds.of(local.violated_traces(spans)))
-        spans_of = partial(of_traces, spans.select(SUMMARISED.names))
-        return page(query, ranked(query, [found]), spans_of)
+
+        def spans_of(traces: TraceIds, schema: pa.Schema) -> pa.Table:
+            return of_traces(spans.select(schema.names), traces)
+
+        return search.page(query, search.ranked_in(spans, query), spans_of)
+
+    def extent(self, query: Query) -> tuple[int, int] | None:
+        within = Query(since_ns=query.since_ns, until_ns=query.until_ns)
+        ends = timing.ends(matches(self.spans, within, ["start_ns", "flaw"]))
+        return query.clipped(*ends["start_ns"].to_pylist()) if len(ends) else None
+
+    def plot(self, query: Query, extent: tuple[int, int]) -> pa.Table:
+        return local.select(search.plotting(query, extent), search.traces_in(self.spans, query))
+
+    def tally(self, query: Query, grouping: tally.Grouping) -> pa.Table:
+        found = matches(self.spans, query, tally.read_for(grouping).names)
+        return tally.merged([tally.tallied(grouping, found)])
 
     def facets(self) -> Facets:
         return facets(self.select(LATEST_OPERATIONS))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,8 @@ from causaltrace_collector.table import SCHEMA
 
 if TYPE_CHECKING:
     from causaltrace_collector.analysis.evidence import Evidence, Probe
+    from causaltrace_collector.store.filters import Attribute
+    from causaltrace_collector.store.tally import Grouping
 
 MAX_PAGE = 1_000
 # The most that `arrived_between` gives at a time.
@@ -23,6 +25,8 @@ DEFAULT_RETENTION_NS = 7 * 86_400 * 10**9
 DEFAULT_MAX_BYTES = 10 * 10**9
 
 Counted = Callable[[pa.Table], NDArray[np.bool_]]
+# The latest to arrive, the latest to start, the slowest, or those with the slowest matching span.
+Sort = Literal["arrival", "time", "duration", "span_duration"]
 Parameters = Mapping[str, str | int]
 # The numbers of the rows that were refused, by reason.
 Refused = dict[str, NDArray[np.intp]]
@@ -43,23 +47,51 @@ class Query:
     service: str | None = None
     operation: str | None = None
     hosts: Sequence[str] | None = None  # values of the `host` column, as `Fleet.keys` gives them
-    # A key, and the value as text; None asks only that the span or its resource has the key.
-    attributes: Sequence[tuple[str, str | None]] = ()
-    min_duration_ns: int | None = None
-    max_duration_ns: int | None = None
+    attributes: Sequence[Attribute] = ()
+    min_span_ns: int | None = None  # these two bound the span's duration
+    max_span_ns: int | None = None
     error: bool = False
     since_ns: int | None = None  # these two bound the span's recorded start
     until_ns: int | None = None
+    # The rest are conditions on the whole trace.
     trace_id: int | None = None
-    violations: bool = False  # a condition on the whole trace
+    min_duration_ns: int | None = None
+    max_duration_ns: int | None = None
+    violations: bool = False
     # Given violated edges, says which of them count. By default all do.
     counted: Counted | None = None
+    sort: Sort = "arrival"
     offset: int = 0
     limit: int = 50
 
+    def on_spans_at_any_time(self) -> Query:
+        """Only the conditions on a span, apart from its start. The result can be hashed."""
+        return Query(
+            self.service,
+            self.operation,
+            None if self.hosts is None else tuple(self.hosts),
+            tuple(self.attributes),
+            self.min_span_ns,
+            self.max_span_ns,
+            self.error,
+        )
+
+    def clipped(self, first_ns: int, last_ns: int) -> tuple[int, int] | None:
+        """The part of a stretch of time that is in the query's range, if any."""
+        first_ns = max(first_ns, self.since_ns or 0)
+        last_ns = last_ns if self.until_ns is None else min(last_ns, self.until_ns)
+        return (first_ns, last_ns) if first_ns <= last_ns else None
+
+
+class Match(TypedDict):
+    span_id: str
+    service: str
+    name: str
+    duration_ns: int
+
 
 class TraceRow(TypedDict):
-    """A trace in a list. It is named and timed by its root, or else by its earliest span."""
+    """A trace in a list. It is named and timed by its root, or else by its longest span."""
 
     trace_id: str
     service: str
@@ -70,11 +102,11 @@ class TraceRow(TypedDict):
     errors: int
     violations: int
     services: list[str]
+    # When sorted by it: the longest span that meets the conditions.
+    match: Match | None
 
 
 class Page(TypedDict):
-    """Traces, the latest to arrive first."""
-
     traces: list[TraceRow]
     more: bool
 
@@ -113,6 +145,18 @@ class Store(Protocol):
 
     def search(self, query: Query) -> Page:
         """Traces with no violation that counts leave gaps, which `search.full_page` closes."""
+
+    def extent(self, query: Query) -> tuple[int, int] | None:
+        """A stretch, within the query's range, that holds the start of every span in that range.
+
+        It is None if there is no such span. Spans with no usable time are left out.
+        """
+
+    def plot(self, query: Query, extent: tuple[int, int]) -> pa.Table:
+        """`search.plotting` of all the traces that match. It takes no `trace_id`."""
+
+    def tally(self, query: Query, grouping: Grouping) -> pa.Table:
+        """`tally.TALLY` of the matching spans, each once. It takes no condition on traces."""
 
     def facets(self) -> Facets: ...
 

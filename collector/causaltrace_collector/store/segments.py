@@ -79,11 +79,12 @@ class Segment:
         return _sound(self.path)
 
     @contextlib.contextmanager
-    def opened(self, groups: Mask | None = None) -> Iterator[Reading]:
-        """The marked row groups, or all."""
+    def opened(self, groups: Mask | None = None, wanted: pa.Schema = IDS) -> Iterator[Reading]:
+        """The marked row groups, or all. Texts that are dictionaries in `wanted` are read so."""
+        coded = [field.name for field in wanted if pa.types.is_dictionary(field.type)]
         with pq.ParquetFile(
             self.path,
-            read_dictionary=_PACKED_COLUMNS,
+            read_dictionary=[*_PACKED_COLUMNS, *coded],
             page_checksum_verification=True,
             pre_buffer=False,
         ) as file:
@@ -120,7 +121,8 @@ class Reading:
     def column(self, name: str) -> pa.ChunkedArray:
         if name not in self._columns:
             schema = pa.schema([STORED.field(name)])
-            self._columns[name] = widened(self._read(schema), schema)[name]
+            read = self._read(schema)
+            self._columns[name] = (read if read.num_columns else widened(read, schema))[name]
         return self._columns[name]
 
     def keep(self, mask: Mask) -> bool:
@@ -134,7 +136,10 @@ class Reading:
 
     def rows(self, schema: pa.Schema) -> pa.Table:
         spans = self._read(schema)
-        return widened(spans if self._kept is None else kept(spans, self._kept), schema)
+        spans = spans if self._kept is None else kept(spans, self._kept)
+        # A text that is absent throughout is empty, and has no dictionary.
+        absent = (STORED.field(name) for name in schema.names if name not in spans.column_names)
+        return widened(spans, pa.schema([*spans.schema, *absent])).select(schema.names)
 
 
 def terms_path(folder: Folder, segment: Path) -> Path:

@@ -1,7 +1,7 @@
 """Reading the embedded store as it stood at one moment."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,17 +10,21 @@ import pyarrow as pa
 from causaltrace_collector import budget
 from causaltrace_collector.analysis.causality.shared_ids import arranged
 from causaltrace_collector.sparse import PACKED, joined, unpacked, unpacked_bytes, widened
-from causaltrace_collector.store import local
+from causaltrace_collector.store import local, search, tally, timing
+from causaltrace_collector.store.conditions import conditions
 from causaltrace_collector.store.facets import LATEST_OPERATIONS, OPERATIONS, facets
 from causaltrace_collector.store.folder import Folder
 from causaltrace_collector.store.history import History
 from causaltrace_collector.store.identity import TraceIds, of_traces, only_traces
-from causaltrace_collector.store.matching import matches
+from causaltrace_collector.store.memo import Memo
 from causaltrace_collector.store.protocol import Facets, Page, Parameters, Query
-from causaltrace_collector.store.scanning import Scan
-from causaltrace_collector.store.search import SUMMARISED, page, ranked
-from causaltrace_collector.store.segments import STORED
+from causaltrace_collector.store.scanning import Digest, Scan
+from causaltrace_collector.store.segments import STORED, Segment
 from causaltrace_collector.table import SCHEMA
+
+_BY_TRACE = Digest("traces", timing.by_trace, lambda _: timing.TIMED)
+_STARTS = pa.schema(SCHEMA.field(name) for name in ("start_ns", "flaw"))
+_EXTENT = Digest("extent", timing.ends, lambda _: _STARTS)
 
 
 @dataclass(frozen=True)
@@ -29,14 +33,15 @@ class Snapshot:
     waiting: Sequence[pa.Table]  # not yet folded, so some may be copies
     history: History
     operations: pa.Table  # those of the segments
+    memo: Memo
 
     def traces(self, trace_ids: Sequence[int], schema: pa.Schema) -> pa.Table:
-        held = pa.schema(PACKED.field(name) for name in schema.names)
-        spans = only_traces(self._spans_of(TraceIds.from_ints(trace_ids), held), trace_ids)
+        spans = only_traces(self._spans_of(TraceIds.from_ints(trace_ids), schema), trace_ids)
         budget.charge(unpacked_bytes(spans))
         return unpacked(arranged(local.distinct(spans)))
 
     def _spans_of(self, traces: TraceIds, schema: pa.Schema) -> pa.Table:
+        schema = pa.schema(PACKED.field(name) for name in schema.names)
         waiting = (of_traces(spans.select(schema.names), traces) for spans in self.waiting)
         parts = []
         for part in filter(len, itertools.chain(self.history.spans_of(traces, schema), waiting)):
@@ -46,12 +51,49 @@ class Snapshot:
         return joined(parts, schema)
 
     def search(self, query: Query) -> Page:
-        found: Iterable[pa.Table]
-        if query.trace_id is None:
-            found = Scan(self.folder, self.history, query).matches(self.waiting)
+        if query.trace_id is not None:
+            found = search.ranked_in(self.traces([query.trace_id], SCHEMA), query)
+        elif search.needs_every_match(query):
+            found = local.select(search.ranking(query), self._matching_traces(query))
         else:
-            found = [matches(self.traces([query.trace_id], SCHEMA), query)]
-        return page(query, ranked(query, found), partial(self._spans_of, schema=SUMMARISED))
+            found = search.latest_of(query, self._scan(query).matches(self.waiting))
+        return search.page(query, found, self._spans_of)
+
+    def plot(self, query: Query, extent: tuple[int, int]) -> pa.Table:
+        return local.select(search.plotting(query, extent), self._matching_traces(query))
+
+    def _matching_traces(self, query: Query) -> pa.Table:
+        matched = self._scan(query).digests(_BY_TRACE, self.memo, self.waiting)
+        if not query.violations and not any(conditions(query)):
+            return timing.whole_traces(matched)
+        # A trace's head need not be among its spans that match.
+        found = TraceIds.of(joined(matched, timing.TRACES))
+        holding = set(self.history.holding(found.keys))
+        every = self._scan(Query()).digests(_BY_TRACE, self.memo, self.waiting, holding)
+        return timing.whole_traces(matched, every)
+
+    def extent(self, query: Query) -> tuple[int, int] | None:
+        segments = self.history.segments
+        # A segment's note will do, unless a span in it has no usable time.
+        flawed = {segment for segment in segments if "flaw" in segment.note.columns}
+        parts = self._scan(Query()).digests(_EXTENT, self.memo, self.waiting, flawed)
+        stretches = [part["start_ns"].to_pylist() for part in parts if len(part)]
+        stretches += [segment.note.starts_ns for segment in segments if segment not in flawed]
+        inside = [part for stretch in stretches if (part := query.clipped(*stretch))]
+        return (min(inside)[0], max(last for _, last in inside)) if inside else None
+
+    def tally(self, query: Query, grouping: tally.Grouping) -> pa.Table:
+        """Only of the folded spans, among which there is no copy."""
+        scan, key = self._scan(query), grouping.split
+
+        def columns(segment: Segment | None) -> pa.Schema:
+            return tally.read_for(grouping, not segment or not key or scan.on_spans(segment, key))
+
+        digest = Digest(grouping, partial(tally.tallied, grouping), columns)
+        return tally.merged(scan.digests(digest, self.memo))
+
+    def _scan(self, query: Query) -> Scan:
+        return Scan(self.folder, self.history, query)
 
     def _in_memory(self) -> pa.Table:
         waiting = widened(joined(self.waiting, PACKED), STORED)

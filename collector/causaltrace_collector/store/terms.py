@@ -164,7 +164,12 @@ class Asked:
     def __init__(self, query: Query) -> None:
         self._query = query
         self._names = [_entries(texts) for texts in names(query).values()]
-        self._attributes = [_entries(attribute_terms(*pair)) for pair in query.attributes]
+        # For each, its texts on a span and on a resource in turn. Without `=`, only the key's.
+        self._attributes = [
+            _entries([term for value in values for term in attribute_terms(key, value)])
+            for key, operator, given in query.attributes
+            for values in [given if operator == "=" else [None]]
+        ]
 
     def __bool__(self) -> bool:
         return bool(self._names or self._attributes)
@@ -172,12 +177,14 @@ class Asked:
     def groups(self, bloom: bytes, groups: int) -> Mask:
         """For each row group, whether it may have all the texts."""
         possible = np.full(groups, all(_held(bloom, either).any() for either in self._names))
-        for (_, value), entries in zip(self._query.attributes, self._attributes, strict=True):
-            on_a_span, on_a_resource = _held(bloom, entries)
+        for attribute, entries in zip(self._query.attributes, self._attributes, strict=True):
+            held = _held(bloom, entries)
+            on_a_span, on_a_resource = held[::2].any(), held[1::2].any()
             if not on_a_resource:
                 possible &= on_a_span
-                if on_a_span and value is not None:
-                    possible &= _held(bloom, _in_group(entries[:1], np.arange(groups)))
+                if on_a_span and attribute.operator == "=":
+                    placed = _in_group(entries[::2, None], np.arange(groups))
+                    possible &= _held(bloom, placed.ravel()).reshape(-1, groups).any(0)
         return possible
 
     def may_meet(self, bloom: bytes, table: bytes) -> bool:
@@ -191,12 +198,16 @@ class Asked:
         return bool(possible)
 
     def _traits(self) -> Iterator[Words]:
-        low_ns, high_ns = self._query.min_duration_ns, self._query.max_duration_ns
+        low_ns, high_ns = self._query.min_span_ns, self._query.max_span_ns
         if self._query.error:
             yield _entries([_FAILED])
         if low_ns is not None or high_ns is not None:
             past = None if high_ns is None else _scale(high_ns) + 1
             yield _entries(_LASTING[_scale(low_ns or 0) : past])
+
+
+def may_be_on_spans(bloom: bytes, key: str) -> bool:
+    return bool(_held(bloom, _entries(attribute_terms(key)[:1]))[0])
 
 
 def _held(bloom: bytes, entries: Words) -> Mask:

@@ -10,6 +10,9 @@ HEALTHY = calls("web-1", "cache-1")
 ASKED, ANSWERED = SKEWED[:2]
 ANSWERED.attributes = {"user": "<b>a=b</b>"}
 ANSWERED.error = True
+ANSWERED.events = {
+    "exception": {"exception.type": "Deadlock", "exception.message": 'no "lock" left'}
+}
 TRACE = f"/api/traces/{ASKED.trace_id}"
 
 
@@ -72,6 +75,15 @@ def test_a_span_gives_its_attributes(served):
         ({"trace_id": ASKED.trace_id.upper()}, 1),
         ({"service": "'; DROP TABLE spans; --"}, 0),
         ({"offset": 35}, 5),
+        ({"attribute": "http.response.status_code >= 200", "service": "cache"}, 20),
+        ({"attribute": "http.response.status_code>200"}, 0),
+        ({"attribute": "exception.type=Dead*"}, 1),
+        ({"attribute": 'exception.message="no \\"lock\\" left"'}, 1),
+        ({"attribute": ["error=true", "span.kind=server"]}, 1),
+        ({"max_duration_ns": MS - 1}, 0),
+        ({"max_span_duration_ns": MS - 1}, 40),
+        ({"last_ns": 3600_000 * MS}, 40),
+        ({"last_ns": 1}, 0),
     ],
 )
 def test_search_applies_each_condition(served, conditions, count):
@@ -89,6 +101,17 @@ def test_search_applies_each_condition(served, conditions, count):
         (f"{TRACE}?a=1", 400, "both"),
         ("/api/hosts/nowhere", 404, "nowhere"),
         ("/api/search?limit=0", 400, "limit"),
+        ("/api/search?minDuration=2s", 400, "'minDuration' is no parameter here"),
+        ("/api/search?service=a&service=b", 400, "only once"),
+        ("/api/search?sort=size", 400, "'duration'"),
+        ("/api/search?since_ns=yesterday", 400, "'yesterday' is not a moment"),
+        ("/api/search?since_ns=2&until_ns=1", 400, "begins after it ends"),
+        ("/api/search?attribute=status>=high", 400, "needs a plain number"),
+        ("/api/search?attribute=status=>500", 400, "Write >="),
+        ("/api/search?attribute=path~api", 400, "not a condition"),
+        ("/api/search?attribute=path=~(", 400, "pattern for path"),
+        ("/api/search?trace_id=nonsense", 400, "names no trace"),
+        ("/api/services?group=x", 400, "split"),
         ("/api/report?file=gone", 404, "Drop it again"),
     ],
     ids=lambda value: str(value).replace(TRACE, "TRACE"),
@@ -99,12 +122,37 @@ def test_a_refusal_names_its_cause(served, path, status, cause):
     assert cause in response.json()["detail"]
 
 
+@pytest.mark.parametrize(
+    ("text", "with_span"),
+    [
+        (ASKED.trace_id.lstrip("0")[:8], False),
+        (f"{ASKED.trace_id.lstrip('0')[:8]}/{ANSWERED.span_id}", True),
+        (f" {ASKED.trace_id.upper()}/{ANSWERED.span_id}:start ", True),
+        (f"traceparent: 00-{ASKED.trace_id}-{ANSWERED.span_id}-01", True),
+        (
+            f"https://ops.example/#/traces/{ASKED.trace_id}?time=causal&span={ANSWERED.span_id}",
+            True,
+        ),
+        (ANSWERED.span_id, True),
+    ],
+    ids=["short", "short and span", "event", "traceparent", "address", "span"],
+)
+def test_whatever_names_a_trace_can_be_pasted_back(served, text, with_span):
+    span_id = ANSWERED.span_id if with_span else None
+    assert served.get("/api/locate", text=text) == {"trace_id": ASKED.trace_id, "span_id": span_id}
+    (row,) = served.get("/api/search", trace_id=text)["traces"]
+    assert row["trace_id"] == ASKED.trace_id
+    if with_span:
+        assert served.get("/api/order", a=ASKED.span_id, b=text)["order"] == "before"
+
+
 @pytest.mark.parametrize(("corrected", "violations"), [(False, 1), (True, 0)])
 def test_a_downloaded_trace_can_be_dropped_back(served, corrected, violations):
     download = served.http.get(f"{TRACE}/otlp", params={"corrected": corrected})
     assert "attachment" in download.headers["content-disposition"]
     dropped = served.http.post("/api/files", content=download.content).json()
-    assert len(served.get(TRACE, file=dropped["id"])["violations"]) == violations
+    trace = served.get(TRACE, file=dropped["id"])
+    assert (len(trace["violations"]), trace["already_corrected"]) == (violations, corrected)
 
 
 def test_a_dropped_file_never_reaches_the_store(served):

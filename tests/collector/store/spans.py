@@ -46,7 +46,9 @@ def span(trace, span_id, host="web-1", at_ns=0, lasts_ns=MS, attributes=None, **
             "end_ns": start_ns + lasts_ns,
             "attributes": [attribute_term(*pair) for pair in attributes.items()],
             "attribute_types": "s" * len(attributes),
-            "resource": json.dumps([[attribute_term("host.name", host)], "s"]),
+            "resource": json.dumps(
+                {"attributes": [attribute_term("host.name", host)], "types": "s"}
+            ),
         }
         | columns
     )

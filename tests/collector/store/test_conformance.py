@@ -14,6 +14,7 @@ from causaltrace_collector.sparse import assembled
 from causaltrace_collector.store import embedded, limits, writing
 from causaltrace_collector.store.clickhouse import ClickHouseStore
 from causaltrace_collector.store.embedded import EmbeddedStore
+from causaltrace_collector.store.filters import Attribute
 from causaltrace_collector.store.memory import MemoryStore
 from causaltrace_collector.store.protocol import Query
 from causaltrace_collector.table import CORE, SCHEMA, Flaw, HostSource
@@ -142,16 +143,25 @@ SEARCHES = {
     "service": ({"service": "db"}, lambda row: row["service"] == "db"),
     "operation": ({"operation": "GET /1"}, lambda row: row["name"] == "GET /1"),
     "hosts": ({"hosts": ["api-2", "queue-1"]}, lambda row: row["host"] in ("api-2", "queue-1")),
-    "attribute": ({"attributes": [("user", "3")]}, lambda row: "user=3" in row["attributes"]),
-    "rare": ({"attributes": [("order", "41")]}, lambda row: "order=41" in row["attributes"]),
-    "two attributes": (
-        {"attributes": [("order", "41"), ("user", "6")]},
+    "attribute": (
+        {"attributes": [Attribute("user", "=", ("3",))]},
+        lambda row: "user=3" in row["attributes"],
+    ),
+    "rare": (
+        {"attributes": [Attribute("order", "=", ("41",))]},
         lambda row: "order=41" in row["attributes"],
     ),
-    "key": ({"attributes": [("user", None)]}, lambda row: row["attributes"]),
-    "resource": ({"attributes": [("host.name", "db-1")]}, lambda row: row["host"] == "db-1"),
+    "two attributes": (
+        {"attributes": [Attribute("order", "=", ("41",)), Attribute("user", "=", ("6",))]},
+        lambda row: "order=41" in row["attributes"],
+    ),
+    "key": ({"attributes": [Attribute("user")]}, lambda row: row["attributes"]),
+    "resource": (
+        {"attributes": [Attribute("host.name", "=", ("db-1",))]},
+        lambda row: row["host"] == "db-1",
+    ),
     "duration": (
-        {"min_duration_ns": MS, "max_duration_ns": 2 * MS},
+        {"min_span_ns": MS, "max_span_ns": 2 * MS},
         lambda row: MS <= _lasts(row) <= 2 * MS,
     ),
     "one span meets all": (
@@ -198,6 +208,7 @@ def test_a_row_describes_the_whole_trace(filled):
             "errors": sum(row["error"] for row in rest),
             "violations": sum(row["host"] == "db-1" for row in rest),
             "services": sorted({row["service"] for row in spans}),
+            "match": None,
         }
     ]
 
@@ -235,7 +246,9 @@ def test_users_text_stays_text(store):
     ]
     store.append(table(rows))
     for number, text in enumerate(AWKWARD, 1):
-        query = Query(service=text, operation=text, hosts=[text], attributes=[(text, text)])
+        query = Query(
+            service=text, operation=text, hosts=[text], attributes=[Attribute(text, "=", (text,))]
+        )
         assert [int(row["trace_id"], 16) for row in store.search(query)["traces"]] == [number]
     assert store.search(Query(service="' OR '' = '"))["traces"] == []
     assert verdict(store)["hosts"].keys() == set(AWKWARD)

@@ -9,6 +9,7 @@ import pytest
 from causaltrace_collector.analysis.causality.edges import edges_of
 from causaltrace_collector.store import embedded, segments, terms, writing
 from causaltrace_collector.store.embedded import EmbeddedStore
+from causaltrace_collector.store.filters import Attribute
 from causaltrace_collector.store.protocol import Query
 from causaltrace_collector.store.search import full_page
 from tests.collector.store.spans import MS, OFFSETS, START_NS, span, table, trace_id
@@ -46,9 +47,12 @@ def random_query(chance):
         "service": chance.choice(SERVICES),
         "operation": f"work {chance.randrange(41)}",
         "hosts": chance.sample(list(OFFSETS), chance.randrange(3)),
-        "attributes": chance.sample(pairs, chance.randint(1, 2)),
-        "min_duration_ns": chance.choice([0, 1, 2**20, 2**20 + 1, 2**31]),
-        "max_duration_ns": chance.choice([0, 2**20 - 1, 2**20]),
+        "attributes": [
+            Attribute(key) if value is None else Attribute(key, "=", (value,))
+            for key, value in chance.sample(pairs, chance.randint(1, 2))
+        ],
+        "min_span_ns": chance.choice([0, 1, 2**20, 2**20 + 1, 2**31]),
+        "max_span_ns": chance.choice([0, 2**20 - 1, 2**20]),
         "since_ns": START_NS + chance.randrange(400) * MS,
         "until_ns": START_NS + chance.randrange(400) * MS,
         "error": True,
@@ -59,9 +63,9 @@ def random_query(chance):
 
 
 def meets(row, query):
-    def has(key, value):
+    def has(key, operator, values):
         held = [term.partition("=") for term in (*row["attributes"], f"host.name={row['host']}")]
-        return any(k == key.replace("=", "%3D") and value in (v, None) for k, _, v in held)
+        return any(k == key.replace("=", "%3D") and (v in values or not values) for k, _, v in held)
 
     def within(value, low, high):
         return (low is None or low <= value) and (high is None or value <= high)
@@ -71,7 +75,7 @@ def meets(row, query):
         and query.operation in (None, row["name"])
         and (query.hosts is None or row["host"] in query.hosts)
         and all(has(*pair) for pair in query.attributes)
-        and within(row["end_ns"] - row["start_ns"], query.min_duration_ns, query.max_duration_ns)
+        and within(row["end_ns"] - row["start_ns"], query.min_span_ns, query.max_span_ns)
         and within(row["start_ns"], query.since_ns, query.until_ns)
         and (row["error"] or not query.error)
     )
@@ -133,9 +137,9 @@ def test_common_conditions_that_no_span_meets_together_read_no_column(tmp_path, 
     with closing(EmbeddedStore(tmp_path)) as store:
         monkeypatch.delattr(segments.Reading, "column")
         for query in (
-            Query(service="db", attributes=[("route", "/")]),
-            Query(service="api", min_duration_ns=100 * MS),
-            Query(attributes=[("route", None)], error=True),
+            Query(service="db", attributes=[Attribute("route", "=", ("/",))]),
+            Query(service="api", min_span_ns=100 * MS),
+            Query(attributes=[Attribute("route")], error=True),
         ):
             assert store.search(query)["traces"] == []
         with pytest.raises(AttributeError, match="column"):

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import pyarrow as pa
 
 from causaltrace_collector.analysis.causality.shared_ids import arranged
-from causaltrace_collector.store import local
-from causaltrace_collector.store.clickhouse.conditions import where
+from causaltrace_collector.store import local, search, tally, timing
+from causaltrace_collector.store.clickhouse.conditions import Spans
 from causaltrace_collector.store.clickhouse.connection import Connection
+from causaltrace_collector.store.clickhouse.expressions import Named
+from causaltrace_collector.store.clickhouse.expressions import sql as sql_of
 from causaltrace_collector.store.clickhouse.fetching import fetch
 from causaltrace_collector.store.clickhouse.ledger import Ledger, within
 from causaltrace_collector.store.clickhouse.replicas import Times
@@ -23,10 +24,11 @@ from causaltrace_collector.store.clickhouse.schema import (
 from causaltrace_collector.store.facets import LATEST_OPERATIONS, facets
 from causaltrace_collector.store.identity import TraceIds
 from causaltrace_collector.store.protocol import BATCH_ROWS, Facets, Page, Parameters, Query
-from causaltrace_collector.store.search import SUMMARISED, page, page_end, ranking
 from causaltrace_collector.table import SCHEMA
 
 _WINDOWS_NS = [seconds * SECOND for seconds in (10, 120, 1_800, 28_800)]
+_SPAN = Named()
+_HAS_TIME = sql_of(timing.has_time(_SPAN))
 
 
 @dataclass(frozen=True)
@@ -79,15 +81,42 @@ class Reader:
             conditions.append(arrived(self.horizon_ns))
         else:
             conditions = [self._among(TraceIds.from_ints([query.trace_id]))]
-        wanted, parameters = where(query)
+        spans = Spans()
+        wanted = spans.where(query)
         if query.violations:
             wanted += f" AND {self.ledger.violated_shown(self._times)}"
+        if search.needs_every_match(query):
+            sql, conditions = search.ranking(query, _traces(wanted)), conditions[-1:]
+        else:
+            sql = search.latest(query, wanted)
         # Most searches are answered by the first, which holds only the latest arrivals.
         for condition in conditions:
-            found = self._select(condition, ranking(query, wanted), parameters)
-            if len(found) > page_end(query):
+            found = self._select(condition, sql, spans.parameters)
+            if len(found) > search.page_end(query):
                 break
-        return page(query, found, partial(self._spans_of, schema=SUMMARISED))
+        return search.page(query, found, self._spans_of)
+
+    def extent(self, query: Query) -> tuple[int, int] | None:
+        inside = Spans().where(Query(since_ns=query.since_ns, until_ns=query.until_ns))
+        sql = f"SELECT min(start_ns), max(start_ns) FROM spans WHERE {inside} AND {_HAS_TIME}"
+        first_ns, last_ns = (ends[0].as_py() for ends in self.select(sql, None, None).columns)
+        return (first_ns, last_ns) if last_ns else None
+
+    def plot(self, query: Query, extent: tuple[int, int]) -> pa.Table:
+        spans = Spans()
+        sql = search.plotting(query, extent, _traces(spans.where(query)))
+        return self.select(sql, spans.parameters, None)
+
+    def tally(self, query: Query, grouping: tally.Grouping) -> pa.Table:
+        spans, key = Spans(), grouping.split
+        split = "''" if key is None else spans.split(key)
+        sql = f"""SELECT service, name, {split} AS split, kind, error,
+                intDiv(start_ns, {grouping.step_ns:d}) AS step,
+                toInt16({sql_of(tally.bin_of(_SPAN))}) AS bin,
+                toInt64(uniqExact(cityHash64({span_identity()}))) AS counted
+            FROM spans WHERE {spans.where(query)} AND {_HAS_TIME} GROUP BY ALL"""
+        rows = self.select(sql, spans.parameters, None)
+        return tally.merged([rows.rename_columns(tally.TALLY.names).cast(tally.TALLY)])
 
     def facets(self) -> Facets:
         relation = f"SELECT * FROM operations WHERE arrived_ns > {self.horizon_ns:d}"
@@ -119,3 +148,17 @@ class Reader:
             for start in range(0, len(spans), BATCH_ROWS):
                 yield spans[start : start + BATCH_ROWS]
             after_ns = ends["end_ns"]
+
+
+def _traces(wanted: str) -> str:
+    """A relation with the columns of `timing.TRACES`. A copy of a span changes only `matches`."""
+    matching = f"SELECT trace_hi, trace_lo FROM spans WHERE {wanted}"
+    among = "" if wanted == "true" else f"WHERE (trace_hi, trace_lo) IN ({matching})"
+    own = f"""SELECT trace_hi, trace_lo, start_ns AS began, error AS failed, arrived_ns AS came,
+        toInt64({sql_of(timing.rank(_SPAN))}) AS standing, {wanted} AS met,
+        toInt64({sql_of(timing.lasted(_SPAN))}) AS lasted FROM spans {among}"""
+    return f"""(SELECT trace_hi, trace_lo, max(standing) AS rank,
+            argMin(began, (-standing, began)) AS start_ns, max(failed) AS error,
+            countIf(met) AS matches, maxIf(lasted, met) AS longest_ns,
+            maxIf(came, met) AS arrived_ns
+        FROM ({own}) GROUP BY trace_hi, trace_lo)"""

@@ -37,6 +37,7 @@ from causaltrace_collector.store.protocol import (
     Refused,
     Unavailable,
 )
+from causaltrace_collector.store.tally import Grouping
 from causaltrace_collector.table import SCHEMA
 
 CHECKPOINT = "store.checkpoint"
@@ -207,6 +208,15 @@ class ClickHouseStore:
         if query.violations:
             self._catch_up()
         return self._reader().search(query)
+
+    def extent(self, query: Query) -> tuple[int, int] | None:
+        return self._reader().extent(query)
+
+    def plot(self, query: Query, extent: tuple[int, int]) -> pa.Table:
+        return self._reader().plot(query, extent)
+
+    def tally(self, query: Query, grouping: Grouping) -> pa.Table:
+        return self._reader().tally(query, grouping)
 
     def facets(self) -> Facets:
         return self._reader().facets()
