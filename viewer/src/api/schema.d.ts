@@ -49,9 +49,49 @@ export interface paths {
         };
         /**
          * Search
-         * @description Traces in which one span meets every condition, the latest to arrive first.
+         * @description Traces in which one span meets every condition on spans, sorted over all that match.
          */
         get: operations["search_api_search_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/search/plot": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Plot
+         * @description All the traces that match, as a few thousand dots at most.
+         */
+        get: operations["plot_api_search_plot_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/locate": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Located
+         * @description The trace, and the span if any, that a pasted text names.
+         */
+        get: operations["located_api_locate_get"];
         put?: never;
         post?: never;
         delete?: never;
@@ -72,6 +112,46 @@ export interface paths {
          * @description Each service, with its operations.
          */
         get: operations["facets_api_facets_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/services": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Services
+         * @description The spans that meet the conditions, by service and by operation, in all and over time.
+         */
+        get: operations["services_api_services_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/services/calls": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Between
+         * @description The calls between services, each split into the way there, the server and the way back.
+         */
+        get: operations["between_api_services_calls_get"];
         put?: never;
         post?: never;
         delete?: never;
@@ -152,6 +232,26 @@ export interface paths {
          * @description A span's attributes, resource, events and links.
          */
         get: operations["span_api_traces__trace_id__spans__span_id__get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/traces/{trace_id}/find": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Find
+         * @description For each word, the spans that have it in an attribute, an event or an error, in any case.
+         */
+        get: operations["find_api_traces__trace_id__find_get"];
         put?: never;
         post?: never;
         delete?: never;
@@ -417,6 +517,38 @@ export interface components {
             type: "string" | "int" | "bool" | "double" | "bytes" | "array" | "map" | "empty";
         };
         /**
+         * Call
+         * @description Durations are the caller's wait where it has a client span, and else the callee's span.
+         */
+        Call: {
+            /** Count */
+            count: number;
+            /** Errors */
+            errors: number;
+            /** Rate Per S */
+            rate_per_s: number;
+            /** P50 Ns */
+            p50_ns: number;
+            /** P95 Ns */
+            p95_ns: number;
+            /** P99 Ns */
+            p99_ns: number;
+            /** Caller */
+            caller: string;
+            /** Callee */
+            callee: string;
+            /** Traced */
+            traced: boolean;
+            legs: components["schemas"]["Legs"] | null;
+        };
+        /** Calls */
+        Calls: {
+            /** Calls */
+            calls: components["schemas"]["Call"][];
+            /** One In */
+            one_in: number;
+        };
+        /**
          * Cone
          * @description How every event of a trace stands to one of them.
          */
@@ -441,6 +573,22 @@ export interface components {
             low_ns: number | null;
             /** High Ns */
             high_ns: number | null;
+        };
+        /**
+         * Dot
+         * @description The slowest of so many traces that began at about one time and lasted about as long.
+         */
+        Dot: {
+            /** Trace Id */
+            trace_id: string;
+            /** Start Ms */
+            start_ms: number;
+            /** Duration Ns */
+            duration_ns: number;
+            /** Error */
+            error: boolean;
+            /** Traces */
+            traces: number;
         };
         /** DroppedFile */
         DroppedFile: {
@@ -643,6 +791,21 @@ export interface components {
             peers: components["schemas"]["Difference"][];
         };
         /**
+         * InTime
+         * @description The order in real time that the clocks' offsets prove. It says nothing of cause.
+         */
+        InTime: {
+            /**
+             * Order
+             * @enum {string}
+             */
+            order: "before" | "after";
+            /** By Ns */
+            by_ns: number;
+            /** Text */
+            text: string;
+        };
+        /**
          * KernelClaim
          * @description What a host's kernel says of its own clock. It proves nothing.
          */
@@ -662,6 +825,20 @@ export interface components {
             instance: string;
         };
         /**
+         * Legs
+         * @description The mean time of a call's three parts, which add up to the caller's mean wait.
+         */
+        Legs: {
+            /** There Ns */
+            there_ns: number;
+            /** Server Ns */
+            server_ns: number;
+            /** Back Ns */
+            back_ns: number;
+            /** Doubt Ns */
+            doubt_ns: number;
+        };
+        /**
          * Link
          * @description Edges from one host to another.
          */
@@ -676,6 +853,24 @@ export interface components {
             calls: number;
             /** Violations */
             violations: number;
+        };
+        /** Located */
+        Located: {
+            /** Trace Id */
+            trace_id: string;
+            /** Span Id */
+            span_id: string | null;
+        };
+        /** Match */
+        Match: {
+            /** Span Id */
+            span_id: string;
+            /** Service */
+            service: string;
+            /** Name */
+            name: string;
+            /** Duration Ns */
+            duration_ns: number;
         };
         /**
          * Notice
@@ -711,6 +906,7 @@ export interface components {
             proven_by: ("path" | "stamps" | "search") | null;
             /** Path */
             path: components["schemas"]["Waypoint"][];
+            in_time: components["schemas"]["InTime"] | null;
             /** Text */
             text: string;
         };
@@ -730,6 +926,14 @@ export interface components {
             edges: components["schemas"]["TraceEdge"][];
             /** Violations */
             violations: components["schemas"]["TraceViolation"][];
+            /** Head */
+            head: number;
+            /** Duration Ns */
+            duration_ns: number;
+            /** Already Corrected */
+            already_corrected: boolean;
+            /** Quiet Ns */
+            quiet_ns: number | null;
             order?: components["schemas"]["Ordering"];
         };
         /** Ordering */
@@ -744,15 +948,43 @@ export interface components {
             /** Text */
             text: string;
         };
-        /**
-         * Page
-         * @description Traces, the latest to arrive first.
-         */
+        /** Page */
         Page: {
             /** Traces */
             traces: components["schemas"]["TraceRow"][];
             /** More */
             more: boolean;
+        };
+        /** Plot */
+        Plot: {
+            /** Traces */
+            traces: number;
+            /** More */
+            more: boolean;
+            /** Dots */
+            dots: components["schemas"]["Dot"][];
+        };
+        /**
+         * Point
+         * @description Of the spans whose recorded start is from one moment to the other, both included.
+         */
+        Point: {
+            /** Count */
+            count: number;
+            /** Errors */
+            errors: number;
+            /** Rate Per S */
+            rate_per_s: number;
+            /** P50 Ns */
+            p50_ns: number;
+            /** P95 Ns */
+            p95_ns: number;
+            /** P99 Ns */
+            p99_ns: number;
+            /** Since Ns */
+            since_ns: string;
+            /** Until Ns */
+            until_ns: string;
         };
         /**
          * Problem
@@ -881,6 +1113,49 @@ export interface components {
             version: string;
             /** Attributes */
             attributes: components["schemas"]["Attribute"][];
+        };
+        /** Series */
+        Series: {
+            /** Count */
+            count: number;
+            /** Errors */
+            errors: number;
+            /** Rate Per S */
+            rate_per_s: number;
+            /** P50 Ns */
+            p50_ns: number;
+            /** P95 Ns */
+            p95_ns: number;
+            /** P99 Ns */
+            p99_ns: number;
+            /** Service */
+            service: string;
+            /** Operation */
+            operation: string | null;
+            /** Split */
+            split: string | null;
+            /** Served */
+            served: boolean;
+            /** Points */
+            points: components["schemas"]["Point"][];
+        };
+        /**
+         * Services
+         * @description Both lists begin with what took the most time in all.
+         */
+        Services: {
+            /** Since Ns */
+            since_ns: string | null;
+            /** Until Ns */
+            until_ns: string | null;
+            /** Step Ns */
+            step_ns: number;
+            /** Services */
+            services: components["schemas"]["Series"][];
+            /** Operations */
+            operations: components["schemas"]["Series"][];
+            /** More */
+            more: boolean;
         };
         /** Session */
         Session: {
@@ -1048,7 +1323,7 @@ export interface components {
         };
         /**
          * TraceRow
-         * @description A trace in a list. It is named and timed by its root, or else by its earliest span.
+         * @description A trace in a list. It is named and timed by its root, or else by its longest span.
          */
         TraceRow: {
             /** Trace Id */
@@ -1069,6 +1344,7 @@ export interface components {
             violations: number;
             /** Services */
             services: string[];
+            match: components["schemas"]["Match"] | null;
         };
         /**
          * TraceSpan
@@ -1146,6 +1422,8 @@ export interface components {
             host: string;
             /** Name */
             name: string;
+            /** Route */
+            route: string | null;
             /** Peer */
             peer: string;
             /** At Ns */
@@ -1383,22 +1661,131 @@ export interface operations {
     search_api_search_get: {
         parameters: {
             query?: {
-                /** @description `key=value`, or `key`. */
-                attribute?: string[];
-                service?: string | null;
-                operation?: string | null;
-                host?: string | null;
-                min_duration_ns?: number | null;
-                max_duration_ns?: number | null;
+                /** @description Read this dropped file instead. */
+                file?: string | null;
                 /** @description Nanoseconds since the epoch, as recorded. */
                 since_ns?: string | null;
                 /** @description Nanoseconds since the epoch, as recorded. */
                 until_ns?: string | null;
+                /** @description Since so long ago, by the collector. */
+                last_ns?: number | null;
+                service?: string | null;
+                operation?: string | null;
+                host?: string | null;
+                /** @description `key`, `key=value`, or with `!=`, `<`, `<=`, `>`, `>=`, `=~` or `!~`. */
+                attribute?: string[];
                 error?: boolean;
+                min_span_duration_ns?: number | null;
+                max_span_duration_ns?: number | null;
+                min_duration_ns?: number | null;
+                max_duration_ns?: number | null;
                 violations?: boolean;
+                /** @description A trace's id or its first 8 digits, `TRACE/SPAN`, `SPAN`, a `traceparent` or a stamp. */
                 trace_id?: string | null;
+                sort?: "arrival" | "time" | "duration" | "span_duration";
                 offset?: number;
                 limit?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page"];
+                };
+            };
+            /** @description Service Unavailable */
+            503: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Refused */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    plot_api_search_plot_get: {
+        parameters: {
+            query?: {
+                /** @description Read this dropped file instead. */
+                file?: string | null;
+                /** @description Nanoseconds since the epoch, as recorded. */
+                since_ns?: string | null;
+                /** @description Nanoseconds since the epoch, as recorded. */
+                until_ns?: string | null;
+                /** @description Since so long ago, by the collector. */
+                last_ns?: number | null;
+                service?: string | null;
+                operation?: string | null;
+                host?: string | null;
+                /** @description `key`, `key=value`, or with `!=`, `<`, `<=`, `>`, `>=`, `=~` or `!~`. */
+                attribute?: string[];
+                error?: boolean;
+                min_span_duration_ns?: number | null;
+                max_span_duration_ns?: number | null;
+                min_duration_ns?: number | null;
+                max_duration_ns?: number | null;
+                violations?: boolean;
+                /** @description A trace's id or its first 8 digits, `TRACE/SPAN`, `SPAN`, a `traceparent` or a stamp. */
+                trace_id?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Plot"];
+                };
+            };
+            /** @description Service Unavailable */
+            503: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Refused */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    located_api_locate_get: {
+        parameters: {
+            query: {
+                /** @description A trace's id or its first 8 digits, `TRACE/SPAN`, `SPAN`, a `traceparent` or a stamp. */
+                text: string;
                 /** @description Read this dropped file instead. */
                 file?: string | null;
             };
@@ -1414,7 +1801,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Page"];
+                    "application/json": components["schemas"]["Located"];
                 };
             };
             /** @description Service Unavailable */
@@ -1456,6 +1843,111 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Facets"];
+                };
+            };
+            /** @description Service Unavailable */
+            503: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Refused */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    services_api_services_get: {
+        parameters: {
+            query?: {
+                /** @description Read this dropped file instead. */
+                file?: string | null;
+                /** @description Nanoseconds since the epoch, as recorded. */
+                since_ns?: string | null;
+                /** @description Nanoseconds since the epoch, as recorded. */
+                until_ns?: string | null;
+                /** @description Since so long ago, by the collector. */
+                last_ns?: number | null;
+                service?: string | null;
+                operation?: string | null;
+                host?: string | null;
+                /** @description `key`, `key=value`, or with `!=`, `<`, `<=`, `>`, `>=`, `=~` or `!~`. */
+                attribute?: string[];
+                error?: boolean;
+                min_span_duration_ns?: number | null;
+                max_span_duration_ns?: number | null;
+                /** @description The key of an attribute of spans or of their resources, such as `service.version`. */
+                split?: string | null;
+                limit?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Services"];
+                };
+            };
+            /** @description Service Unavailable */
+            503: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Refused */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    between_api_services_calls_get: {
+        parameters: {
+            query?: {
+                /** @description Read this dropped file instead. */
+                file?: string | null;
+                /** @description Nanoseconds since the epoch, as recorded. */
+                since_ns?: string | null;
+                /** @description Nanoseconds since the epoch, as recorded. */
+                until_ns?: string | null;
+                /** @description Since so long ago, by the collector. */
+                last_ns?: number | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Calls"];
                 };
             };
             /** @description Service Unavailable */
@@ -1639,6 +2131,50 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["SpanDetails"];
+                };
+            };
+            /** @description Service Unavailable */
+            503: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Refused */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    find_api_traces__trace_id__find_get: {
+        parameters: {
+            query: {
+                word: string[];
+                /** @description Read this dropped file instead. */
+                file?: string | null;
+            };
+            header?: never;
+            path: {
+                trace_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": string[][];
                 };
             };
             /** @description Service Unavailable */
