@@ -280,10 +280,10 @@ def in_parts(job: str, items: Any, work: Callable[[Any], object]) -> None:
 
 
 def container_limit() -> float:
-    """Return the bytes that this process's container may use, or infinity."""
+    """Return what to keep within in this container, or infinity. Estimates need some margin."""
     for path in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):
-            return int(Path(path).read_text())
+            return 0.9 * int(Path(path).read_text())
     return math.inf
 
 

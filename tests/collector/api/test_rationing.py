@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import math
 
 import pytest
 
@@ -48,6 +49,13 @@ def test_jobs_share_one_budget_and_small_ones_are_never_kept_waiting(memory):
 def test_memory_that_no_estimate_covers_counts_too(memory, monkeypatch):
     monkeypatch.setattr(budget, "_resident_bytes", lambda: ORDINARY_BYTES + 70 * MB)
     assert (fits(memory, 30 * MB), fits(memory, 31 * MB)) == (True, False)
+
+
+@pytest.mark.parametrize(("limit", "kept_to"), [("1000000000\n", 900 * MB), ("max\n", math.inf)])
+def test_a_containers_limit_is_kept_with_a_margin(tmp_path, monkeypatch, limit, kept_to):
+    (tmp_path / "memory.max").write_text(limit)
+    monkeypatch.setattr(budget, "_CONTAINER_LIMITS", [tmp_path / "none", tmp_path / "memory.max"])
+    assert budget.container_limit() == kept_to
 
 
 def test_kept_things_make_way_the_cheapest_first_and_count_until_they_are_freed(memory):

@@ -11,7 +11,7 @@ from causaltrace_collector import budget
 from causaltrace_collector.analysis.causality import shared_ids
 from causaltrace_collector.store import local
 from causaltrace_collector.store.clickhouse.connection import Connection
-from causaltrace_collector.store.clickhouse.fetching import fetch
+from causaltrace_collector.store.clickhouse.fetching import ROW_BYTES, fetch
 from causaltrace_collector.store.clickhouse.replicas import at_least, caught_up
 from causaltrace_collector.store.clickhouse.schema import names, span_identity
 from causaltrace_collector.store.fold import MAX_EARLIER_LINKS, WORK_BYTES_PER_SPAN
@@ -20,6 +20,7 @@ from causaltrace_collector.table import CORE
 EACH_LINK = "ARRAY JOIN link_trace_hi AS link_hi, link_trace_lo AS link_lo"
 
 _COLUMNS = CORE.append(pa.field("fresh", pa.bool_()))
+_MOST_LIKELY_BYTES = 40 * 10**6
 _TRACES = "SELECT trace_hi, trace_lo FROM spans"
 _WITH_TWINS = f"{_TRACES} GROUP BY trace_hi, trace_lo, span_id HAVING count(*) > 1"
 _EARLIER_TARGETS = f"""SELECT link_hi, link_lo FROM spans {EACH_LINK} WHERE NOT fresh
@@ -36,6 +37,8 @@ class Scratch:
     connection: Connection
     # A SELECT of the core columns and `fresh`.
     relation: str
+    # Weighing a result takes as long as making it, so room is set aside for a row from each span.
+    likely_bytes: int = 0
     # The folded spans that were arranged here, as they were recorded and as they now are.
     twins: tuple[pa.Table, pa.Table] | None = None
 
@@ -50,10 +53,12 @@ class Scratch:
         """
         scratch = cls(connection, _copied(connection, rows(trace_ids), fresh))
         (found,) = scratch.run(
-            f"""SELECT (SELECT count(*) FROM ({_WITH_TWINS})) AS twins,
+            f"""SELECT (SELECT count(*) FROM spans) AS size,
+                (SELECT count(*) FROM ({_WITH_TWINS})) AS twins,
                 (SELECT count(*) FROM ({_EARLIER_TARGETS})
                     WHERE (link_hi, link_lo) NOT IN ({_TRACES})) AS further"""
         ).to_pylist()
+        scratch.likely_bytes = min(found["size"] * ROW_BYTES, _MOST_LIKELY_BYTES)
         if found["further"]:
             wider = scratch._over_spans(f"{_TRACES} UNION ALL ({_EARLIER_TARGETS})")
             scratch.relation = _copied(connection, rows(wider), fresh)
@@ -65,7 +70,7 @@ class Scratch:
         return f"WITH spans AS ({self.relation}) SELECT * FROM ({sql})"
 
     def run(self, sql: str) -> pa.Table:
-        return fetch(self.connection, self._over_spans(sql))
+        return fetch(self.connection, self._over_spans(sql), likely_bytes=self.likely_bytes)
 
     def _arrange(self) -> None:
         """Traces in which spans share an id are arranged here, and take the place of their copy."""
