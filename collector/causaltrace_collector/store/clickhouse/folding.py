@@ -204,11 +204,10 @@ class _Batch:
             return f"(({new}) OR ({earlier} AND {of_traces(trace_ids, recent)})) AND {self._shown}"
 
         # A replica may get a span before its rows in `links`, so the recent ones come from itself.
+        linking = f"(link_hi, link_lo) IN ({own})"
         related = f"""{own}
             UNION ALL SELECT link_hi, link_lo FROM span_rows {EACH_LINK} WHERE {new}
-            UNION ALL SELECT trace_hi, trace_lo FROM (
-                SELECT link_hi, link_lo, trace_hi, trace_lo FROM links
-                UNION ALL SELECT link_hi, link_lo, trace_hi, trace_lo FROM span_rows {EACH_LINK}
-                    WHERE slot >= {recent} AND {earlier})
-            WHERE (link_hi, link_lo) IN ({own})"""
+            UNION ALL SELECT trace_hi, trace_lo FROM links WHERE {linking}
+            UNION ALL SELECT trace_hi, trace_lo FROM span_rows {EACH_LINK}
+                WHERE slot >= {recent} AND notEmpty(link_trace_lo) AND {linking}"""
         return Scratch.of(self._connection, rows, related, fresh=f"NOT ({self._folded})")

@@ -156,9 +156,9 @@ def of_traces(trace_ids: str, first_recent: int) -> str:
 
     A replica may get a span before its row in `traces`, so the recent slots are searched without.
     """
-    wanted = f"(trace_hi, trace_lo) IN ({trace_ids})"
-    indexed = f"SELECT slot, trace_lo, trace_hi FROM traces WHERE {wanted}"
-    return f"((slot, trace_lo, trace_hi) IN ({indexed}) OR (slot >= {first_recent} AND {wanted}))"
+    places, wanted = "SELECT slot, trace_lo, trace_hi", f"(trace_hi, trace_lo) IN ({trace_ids})"
+    return f"""(slot, trace_lo, trace_hi) IN ({places} FROM traces WHERE {wanted}
+        UNION ALL {places} FROM span_rows WHERE slot >= {first_recent} AND {wanted})"""
 
 
 def span_identity(grains_later: str = "0") -> str:
