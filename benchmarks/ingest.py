@@ -7,26 +7,36 @@ decoding, syncing, deduplication, the analysis, alert evaluation and compression
 
 Jaeger gets the same spans as Thrift over HTTP, with a queue long enough to drop none. Its CPU time
 runs until its own metrics say that it has saved them, and only saved spans count.
+
+With `--victoria-traces PROGRAM`, other rows are run instead: senders that each wait for their
+answer, and a fleet's small requests. VictoriaTraces gets the same requests, and does not sync
+before it answers. Its CPU time runs until it has stored every span and exited. Spans a second are
+timed from the first request to the last answer.
 """
 
 import argparse
+import asyncio
+import contextlib
 import gzip
 import http.client
 import resource
+import statistics
 import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import grpc
 import psutil
 
-from benchmarks import jaeger, workload
+from benchmarks import jaeger, victoria, workload
+from benchmarks.senders import Senders
 from tests.collector.served import PROTOBUF, collector
 from tests.programs import eventually, free_port
 
@@ -177,11 +187,80 @@ def jaegers(shape: Shape, warm: Sequence[bytes], bodies: Sequence[bytes], counts
         return Result(saved / (cpu_s(peer.process.pid) - before_s), peak_memory(peer.process.pid))
 
 
+WAITING_SENDERS = (1, 2, 4, 16, 64)
+FLEET_SENDERS, FLEET_SPANS_PER_REQUEST = 2_000, 5
+
+
+@dataclass
+class Run:
+    per_s: float
+    per_cpu_s: float
+    p99_s: float
+
+
+@contextlib.contextmanager
+def _our_store():
+    """Like `victoria.serving`."""
+    with (
+        tempfile.TemporaryDirectory() as data,
+        collector(data, stdout=subprocess.DEVNULL) as served,
+    ):
+        yield served.process, served.port, "/v1/traces", lambda: served.get("/api/report")["spans"]
+
+
+def timed(serving, traffic, load: Callable[[Senders, Iterator[bytes]], Coroutine]) -> Run:
+    warm, bodies, counts = traffic
+    with serving() as (process, port, path, stored):
+        asyncio.run(Senders(port, path=path).in_turn(iter(warm), 1))
+        eventually(lambda: stored() == counts[0], 120)
+        before_s, began = cpu_s(process.pid) + _children_cpu_s(), time.monotonic()
+        asyncio.run(load(senders := Senders(port, path=path), iter(bodies)))
+        took_s = time.monotonic() - began
+        assert set(senders.statuses) == {200}, senders.statuses
+        eventually(lambda: stored() == sum(counts), 120)
+    used_s, p99_s = _children_cpu_s() - before_s, statistics.quantiles(senders.waits_s, n=100)[-1]
+    return Run(counts[1] / took_s, counts[1] / used_s, p99_s)
+
+
+def beside_victoria(program: Path, spans: int) -> None:
+    def both(traffic, load) -> tuple[Run, Run]:
+        theirs = partial(victoria.serving, program)
+        return timed(_our_store, traffic, load), timed(theirs, traffic, load)
+
+    def traffic(shape: Shape, counts: tuple[int, int]):
+        return shape.bodies(counts[0], seed=0), shape.bodies(counts[1], seed=1), counts
+
+    def cell(own: float, peer: float) -> str:
+        return f"{own:,.0f} and {peer:,.0f}: {own / peer:.2f}×"
+
+    print("| causaltrace and VictoriaTraces | Spans a second | Spans per CPU-second |")
+    print("| --- | --- | --- |")
+    stock = traffic(SHAPES[0], (WARM_SPANS, spans))
+    for count in WAITING_SENDERS:
+        own, peer = both(stock, partial(Senders.in_turn, senders=count))
+        cells = cell(own.per_s, peer.per_s), cell(own.per_cpu_s, peer.per_cpu_s)
+        print(f"| {count} waiting | {' | '.join(cells)} |", flush=True)
+    fleet = Shape("fleet", per_request=FLEET_SPANS_PER_REQUEST, stamped=True)
+    at_rate = partial(Senders.at_rate, per_second=FLEET_SENDERS)
+    own, peer = both(traffic(fleet, (100, spans // 4)), at_rate)
+    print(
+        f"| {FLEET_SENDERS:,} requests a second of {FLEET_SPANS_PER_REQUEST} stamped spans "
+        f"| p99 answer {own.p99_s * 1e3:.0f} and {peer.p99_s * 1e3:.0f} ms "
+        f"| {cell(own.per_cpu_s, peer.per_cpu_s)} |"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("shapes", nargs="*", help="the first words of the rows to run")
+    parser.add_argument(
+        "--victoria-traces", type=Path, metavar="PROGRAM", help="compare with this, not with Jaeger"
+    )
     args = parser.parse_args()
+    if args.victoria_traces:
+        beside_victoria(args.victoria_traces, 100_000 if args.quick else 464_000)
+        return
     print("| What | causaltrace | Compared with | Ratio |\n| --- | --- | --- | --- |")
     stock = None
     for shape in SHAPES:

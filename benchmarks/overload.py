@@ -69,7 +69,7 @@ def main():
     print(f"offered       {flood.statuses.total() * PER_REQUEST / seconds:,.0f} spans/s")
     print(f"accepted      {flood.statuses[200] * PER_REQUEST / seconds:,.0f} spans/s")
     print(f"answers       {dict(flood.statuses)}, Retry-After {sorted(flood.retry_after)}")
-    print(f"slowest       {flood.slowest_s:.1f} s")
+    print(f"slowest       {max(flood.waits_s):.1f} s")
     print(f"peak memory   {peak_mb:.0f} MB")
     print(f"stored        {stored:,} of {acknowledged:,} acknowledged")
     for path, times in waits.items():

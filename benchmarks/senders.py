@@ -32,9 +32,10 @@ class Senders:
 
     port: int
     headers: str = "content-type: application/x-protobuf"
+    path: str = "/v1/traces"
     statuses: Counter[int] = field(default_factory=Counter)
     retry_after: set[str] = field(default_factory=set)
-    slowest_s: float = 0
+    waits_s: list[float] = field(default_factory=list)
     _idle: list = field(default_factory=list)
 
     async def post(self, body: bytes) -> None:
@@ -46,16 +47,16 @@ class Senders:
             if self._idle
             else await asyncio.open_connection("127.0.0.1", self.port)
         )
-        head = f"POST /v1/traces HTTP/1.1\r\nhost: localhost\r\n{self.headers}\r\n"
+        head = f"POST {self.path} HTTP/1.1\r\nhost: localhost\r\n{self.headers}\r\n"
         writer.write(f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
         first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().splitlines()
-        headers = dict(line.split(": ", 1) for line in lines)
+        headers = dict(line.lower().split(": ", 1) for line in lines)
         await reader.readexactly(int(headers["content-length"]))
         self._idle.append((reader, writer))
         self.statuses[int(first.split()[1])] += 1
         if "retry-after" in headers:
             self.retry_after.add(headers["retry-after"])
-        self.slowest_s = max(self.slowest_s, time.monotonic() - began)
+        self.waits_s.append(time.monotonic() - began)
 
     async def in_turn(self, bodies: Iterator[bytes], senders: int) -> None:
         """Each sender waits for its answer before it sends again."""

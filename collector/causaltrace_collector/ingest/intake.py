@@ -5,6 +5,7 @@ all that are waiting together. Only `load`, `tally` and `probing` may be used of
 """
 
 import asyncio
+import contextlib
 import copy
 import enum
 import logging
@@ -35,10 +36,13 @@ LONGEST_WAIT_S = 3.0
 LONGEST_READ_S = 60.0
 OVERLOADED = "the collector is receiving more than it can store"
 
-# A commit has a fixed cost, so while requests overlap, small ones wait this long for company.
-# A lone sender never waits.
-_LINGER_S = 0.05
-_WORTH_A_COMMIT_BYTES = 2**19
+# A commit has a fixed cost, so requests wait for company: until there are as many as there were
+# when the last commit ended. Senders that wait for their answers so go on once all are back, and a
+# lone one never waits. They wait no longer than this after the last commit.
+LINGER_S = 0.05
+# The sender of a full batch is likely to have the next one ready, and is held up less.
+_FULL_BATCH_BYTES, _BRIEF_LINGER_S = 2**15, 0.005
+_WORTH_A_COMMIT_BYTES = 2**20
 _QUIET_S = 1.0
 _STREAM_S, _STREAM_SPANS_PER_S = 3.0, 5_000
 
@@ -77,7 +81,9 @@ class Intake:
         self._committer = ThreadPoolExecutor(1, "commit")
         self._draining: asyncio.Task[None] | None = None
         self._committed_at = float("-inf")
-        self._overlapped_at = float("-inf")
+        self._expected = 0
+        self._full_batches = 0
+        self._gathered = asyncio.Event()
         self._paused_at = 0.0
         self._busy_share = self._spans_per_s = 0.0
 
@@ -124,6 +130,9 @@ class Intake:
         answer = asyncio.get_running_loop().create_future()
         self._waiting.append(_Waiting(delivery, time.monotonic(), answer))
         self._waiting_bytes += len(delivery.body)
+        self._full_batches += (full := len(delivery.body) >= _FULL_BATCH_BYTES)
+        if full or self._enough():
+            self._gathered.set()
         if self._draining is None or self._draining.done():
             self._draining = asyncio.create_task(self._drain())
         outcome: Outcome = await answer
@@ -143,22 +152,33 @@ class Intake:
 
     async def _drain(self) -> None:
         while self._waiting:
-            crowded = time.monotonic() - self._overlapped_at < _QUIET_S
-            if crowded and self._waiting_bytes < _WORTH_A_COMMIT_BYTES:
-                await asyncio.sleep(self._committed_at + _LINGER_S - time.monotonic())
+            await self._linger()
             group = [waiting.delivery for waiting in self._waiting]
             began = time.monotonic()
             done = await asyncio.get_running_loop().run_in_executor(
                 self._committer, self._commit, group
             )
             self._note_commit(began, done.spans)
-            if len(self._waiting) > 1:
-                self._overlapped_at = time.monotonic()
+            self._expected = len(self._waiting)
             for outcome in done.outcomes:
                 delivery, _, answer = self._waiting.popleft()
                 self._waiting_bytes -= len(delivery.body)
+                self._full_batches -= len(delivery.body) >= _FULL_BATCH_BYTES
                 if not answer.cancelled():
                     answer.set_result(outcome)
+
+    def _enough(self) -> bool:
+        return len(self._waiting) >= self._expected or self._waiting_bytes >= _WORTH_A_COMMIT_BYTES
+
+    async def _linger(self) -> None:
+        while not self._enough():
+            longest_s = _BRIEF_LINGER_S if self._full_batches else LINGER_S
+            if (left_s := self._committed_at + longest_s - time.monotonic()) <= 0:
+                return
+            self._gathered.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(left_s):
+                    await self._gathered.wait()
 
     def _commit(self, group: list[Delivery]) -> Committed:
         try:

@@ -1,5 +1,6 @@
 import asyncio
 
+import pytest
 from prometheus_client import CollectorRegistry
 
 from causaltrace_collector.budget import Budget
@@ -39,6 +40,27 @@ class Watched(MemoryStore):
 def test_requests_that_wait_together_share_one_sync():
     submit_together(store := Watched(), ["web-1"] * 100)
     assert (store.appends, len(store.spans)) == (1, 100)
+
+
+@pytest.mark.parametrize("senders", [1, 2, 4])
+def test_senders_that_wait_for_answers_share_syncs_and_await_nobody_else(monkeypatch, senders):
+    async def sender(queue, number):
+        for _ in range(10):
+            # They come back one by one.
+            await asyncio.sleep(0.002 * number)
+            await queue.submit(Delivery(protobuf([Span("web-1", 1, 2)]), Format.OTLP_PROTOBUF))
+
+    async def all_senders():
+        queue = Intake(store, None, Tally(CollectorRegistry()), Budget())
+        tasks = [asyncio.create_task(sender(queue, number)) for number in range(senders)]
+        await asyncio.wait_for(tasks[0], 30)
+        for task in tasks:
+            task.cancel()
+
+    monkeypatch.setattr(intake, "LINGER_S", 3600)
+    store = Watched()
+    asyncio.run(all_senders())
+    assert len(store.spans) / store.appends > senders / 2
 
 
 def test_a_request_that_trips_a_fault_of_ours_fails_alone():
