@@ -46,6 +46,7 @@ _ARRIVALS = """
     SELECT arrived_ns, count(*) AS arrivals FROM spans WHERE arrived_ns <= $until
     GROUP BY arrived_ns ORDER BY arrived_ns LIMIT 100000
 """
+_ANY_UNTIL = "SELECT 1 FROM spans WHERE arrived_ns <= $until LIMIT 1"
 
 
 class Cursor(msgspec.Struct, frozen=True):
@@ -174,7 +175,9 @@ class Forwarder:
 
     def _note_expired(self, sent_ns: int, kept_ns: int) -> None:
         """Count the spans that were due, between the last that was sent and the first kept."""
-        if count := sum(n for at_ns, n in self._due.items() if sent_ns < at_ns < kept_ns):
+        count = sum(n for at_ns, n in self._due.items() if sent_ns < at_ns < kept_ns)
+        # The oldest expire first. If older ones are left, these were copies that a fold dropped.
+        if count and not len(self._store.select(_ANY_UNTIL, {"until": sent_ns})):
             log.error("%d spans expired before they could be forwarded", count)
             self._expired += count
             self._spans.labels("expired").inc(count)

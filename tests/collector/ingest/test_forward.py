@@ -134,6 +134,19 @@ def test_spans_that_expire_while_the_target_is_down_are_counted(tmp_path, sink):
     assert sink.counts() == once(kept)
 
 
+def test_copies_that_are_dropped_while_the_target_is_down_have_not_expired(tmp_path, sink):
+    first, second = (decode_protobuf(protobuf(calls("web-1", "db-1"))).spans for _ in range(2))
+    with contextlib.closing(EmbeddedStore(tmp_path)) as store:
+        fleet = solve(store.evidence(), Policy())
+        forwarder = Forwarder(store, lambda: fleet, Target(sink.url, {}), 0, CollectorRegistry())
+        for batches, status in ([first], 200), ([first, second], 503), ([], 200):
+            for spans in batches:
+                store.append(spans)
+            sink.judge, forwarder._resume_at = lambda _, status=status: status, 0
+            forwarder.forward()
+    assert (forwarder.notices(), len(sink.spans)) == ([], len(first) + len(second))
+
+
 def test_a_restart_part_way_through_repeats_nothing(tmp_path, sink):
     spans = calls("web-1", "db-1", count=2500)
     sink.judge = lambda _: 503 if sink.spans else 200

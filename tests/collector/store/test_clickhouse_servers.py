@@ -128,6 +128,19 @@ def test_neither_a_fold_nor_forwarding_passes_an_append_that_it_cannot_see(store
     assert verdict(store) == verdict(in_memory(ROWS))
 
 
+def test_a_replica_that_lags_does_not_set_the_saved_state_back(store):
+    for data in b"earlier", b"later":
+        store.save("forward", data)
+    hide(store, "state", "data = 'later'")
+    assert store.load("forward") == b"later"
+
+
+def test_more_traces_are_read_at_once_than_a_statement_could_name(store):
+    store.append(table(ROWS))
+    unknown = range(2**127, 2**127 + 60_000)
+    assert len(store.traces([*unknown, *{trace_id(row) for row in ROWS}])) == len(ROWS)
+
+
 def later(store, monkeypatch):
     """The store's problems once nothing is awaited any more."""
     monkeypatch.setattr(replicas, "LONGEST_LAG_NS", -20 * SECOND)

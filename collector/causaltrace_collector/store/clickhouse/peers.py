@@ -4,6 +4,7 @@ Each writes a heartbeat, timed by ClickHouse's clock. The leader is the one that
 without a gap for longest. It stops leading well before the others would count it as gone.
 """
 
+import itertools
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ import pyarrow as pa
 
 from causaltrace_collector.store.clickhouse.connection import Connection
 from causaltrace_collector.store.clickhouse.ledger import Append
+from causaltrace_collector.store.clickhouse.replicas import LONGEST_LAG_NS
 from causaltrace_collector.store.clickhouse.schema import SECOND
 
 GONE_AFTER_NS = 15 * SECOND
@@ -85,9 +87,12 @@ class Peers:
         self._first = first and now_ns - since_ns >= _JOIN_NS
         settled_ns = min(heard_within(GONE_AFTER_NS + self._lag_ns, "settled_ns"), default=0)
         each = (msgspec.json.decode(row["written"] or "[]", type=list[Append]) for row in rows)
+        # An earlier beat may have been answered by a replica that knew more.
+        known = [one for one in self.settled.written if one.arrived_ns > now_ns - LONGEST_LAG_NS]
+        told = sorted(itertools.chain(known, *each), key=lambda append: append.arrived_ns)
         self.settled = Settled(
             max(self.settled.until_ns, settled_ns - _CLOCK_ERROR_NS),
-            [append for appends in each for append in appends],
+            [*{append.writer: append for append in told}.values()],
         )
 
     def leave(self, written: Sequence[Append]) -> None:

@@ -27,6 +27,8 @@ from causaltrace_collector.store.protocol import BATCH_ROWS, Facets, Page, Param
 from causaltrace_collector.table import SCHEMA
 
 _WINDOWS_NS = [seconds * SECOND for seconds in (10, 120, 1_800, 28_800)]
+# Their ids are written out in the statement, whose size is limited.
+_TRACES_AT_ONCE = 20_000
 _SPAN = Named()
 _HAS_TIME = sql_of(timing.has_time(_SPAN))
 
@@ -45,7 +47,10 @@ class Reader:
         return Times(self.now_ns, self.horizon_ns)
 
     def traces(self, trace_ids: Sequence[int], schema: pa.Schema) -> pa.Table:
-        return arranged(local.distinct(self._spans_of(TraceIds.from_ints(trace_ids), schema)))
+        starts = range(0, max(len(trace_ids), 1), _TRACES_AT_ONCE)
+        each = (TraceIds.from_ints(trace_ids[at : at + _TRACES_AT_ONCE]) for at in starts)
+        spans = pa.concat_tables(self._spans_of(some, schema) for some in each)
+        return arranged(local.distinct(spans))
 
     def _spans_of(self, traces: TraceIds, schema: pa.Schema) -> pa.Table:
         sql = f"SELECT {names(schema)} FROM spans ORDER BY arrived_ns, start_ns"
@@ -74,6 +79,10 @@ class Reader:
         after_ns = max(after_ns or 0, self.horizon_ns)
         return self._select(arrived(after_ns), sql, parameters, after_ns)
 
+    def _where(self, spans: Spans, query: Query) -> str:
+        shown = self.ledger.violated_shown(self._times) if query.violations else "true"
+        return f"{spans.where(query)} AND {shown}"
+
     def search(self, query: Query) -> Page:
         if query.trace_id is None:
             starts = [self.now_ns - window_ns for window_ns in _WINDOWS_NS]
@@ -82,9 +91,7 @@ class Reader:
         else:
             conditions = [self._among(TraceIds.from_ints([query.trace_id]))]
         spans = Spans()
-        wanted = spans.where(query)
-        if query.violations:
-            wanted += f" AND {self.ledger.violated_shown(self._times)}"
+        wanted = self._where(spans, query)
         if search.needs_every_match(query):
             sql, conditions = search.ranking(query, _traces(wanted)), conditions[-1:]
         else:
@@ -104,7 +111,7 @@ class Reader:
 
     def plot(self, query: Query, extent: tuple[int, int]) -> pa.Table:
         spans = Spans()
-        sql = search.plotting(query, extent, _traces(spans.where(query)))
+        sql = search.plotting(query, extent, _traces(self._where(spans, query)))
         return self.select(sql, spans.parameters, None)
 
     def tally(self, query: Query, grouping: tally.Grouping) -> pa.Table:
@@ -114,7 +121,7 @@ class Reader:
                 intDiv(start_ns, {grouping.step_ns:d}) AS step,
                 toInt16({sql_of(tally.bin_of(_SPAN))}) AS bin,
                 toInt64(uniqExact(cityHash64({span_identity()}))) AS counted
-            FROM spans WHERE {spans.where(query)} AND {_HAS_TIME} GROUP BY ALL"""
+            FROM spans WHERE {self._where(spans, query)} AND {_HAS_TIME} GROUP BY ALL"""
         rows = self.select(sql, spans.parameters, None)
         return tally.merged([rows.rename_columns(tally.TALLY.names).cast(tally.TALLY)])
 

@@ -43,7 +43,7 @@ from causaltrace_collector.table import SCHEMA
 CHECKPOINT = "store.checkpoint"
 _BEAT_EVERY_S = 1.0
 _TEND_EVERY_NS = 3 * SECOND
-COUNT_EVERY_NS = 30 * SECOND
+_COUNT_EVERY_NS = 30 * SECOND
 # Heartbeats name the last append of so many of a collector's writers.
 _WRITERS_TOLD = 8
 
@@ -69,6 +69,8 @@ class ClickHouseStore:
         self._unfolded: list[Append] = []
         self._writing_ns: int | None = None  # the arrival time of the append under way
         self._folded = self._saved = Checkpoint()
+        # What this collector saved last, with its version. A replica may not have it yet.
+        self._own_state: dict[str, tuple[int, bytes | None]] = {}
         self._losses = Losses(self.connection)
         self._tended_ns = self._counted_ns = self._settled_ns = 0
         self._health: Health = {
@@ -181,7 +183,7 @@ class ClickHouseStore:
         )
         self._health["unfolded_spans"] = spans[0][0].as_py()
         self._health["disk_bytes"] = size[0][0].as_py()
-        if self.now_ns() - self._counted_ns >= COUNT_EVERY_NS:
+        if self.now_ns() - self._counted_ns >= _COUNT_EVERY_NS:
             self._counted_ns = self.now_ns()
             self._losses.count_some(self._folded.ledger, self._times())
 
@@ -247,7 +249,9 @@ class ClickHouseStore:
         return self._settled_ns
 
     def load(self, name: str) -> bytes | None:
-        return self._load(name, newer_than=-1)
+        version, data = self._own_state.get(name, (-1, None))
+        newer = self._load(name, newer_than=version)
+        return data if newer is None else newer
 
     def _load(self, name: str, newer_than: int) -> bytes | None:
         rows = self.connection.query(
@@ -258,7 +262,8 @@ class ClickHouseStore:
         return rows["data"].cast(pa.binary())[0].as_py() if len(rows) else None
 
     def save(self, name: str, data: bytes) -> None:
-        self._save(name, self.now_ns(), data)
+        self._save(name, version := self.now_ns(), data)
+        self._own_state[name] = version, data
 
     def _save(self, name: str, version: int, data: bytes) -> None:
         row = {"name": name, "version": version, "data": data}
