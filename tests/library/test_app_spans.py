@@ -73,7 +73,8 @@ def test_a_provider_that_is_set_later_wins(tracer, sink):
         theirs = install_sdk()
         with tracer.start_as_current_span("after"):
             pass
-    (after,), (before,) = theirs.get_finished_spans(), exported(sink)
+    (after,), (copy, before) = theirs.get_finished_spans(), exported(sink)
+    assert copy.span_id == f"{after.context.span_id:016x}"
     assert (before.name, f"{after.parent.span_id:016x}") == ("before", before.span_id)
 
 
