@@ -89,3 +89,10 @@ def middle(groups: Ints, values: Floats, size: int, *, upper: bool) -> Floats:
     ordered = np.append(values[np.lexsort((values, groups))], np.nan)
     at = np.cumsum(counts) - counts + (counts - (not upper)) // 2
     return np.asarray(ordered[np.where(counts > 0, at, -1)])
+
+
+def varied(groups: Ints, values: Ints, size: int) -> Flags:
+    """Whether each group has two different values."""
+    one = np.zeros(size, np.int64)
+    one[groups] = values
+    return np.bincount(groups, values != one[groups], size) > 0

@@ -25,7 +25,7 @@ def remaining(solved):
     """The cross-host edges that are violations in corrected time."""
     edges, shift = edges_of(solved.spans), solved.shifts()
     cause, effect = rows_of(edges, solved.spans)
-    crossing = edges["kind"].to_numpy() != EdgeKind.LOCAL
+    crossing = (edges["kind"].to_numpy() != EdgeKind.LOCAL) & solved.fleet.believed(edges)
     return edges.filter(crossing & (bounds(edges) + shift[effect] - shift[cause] < 0))
 
 

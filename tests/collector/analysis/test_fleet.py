@@ -144,7 +144,9 @@ def test_one_span_among_thousands_with_a_nonsense_start_condemns_no_host(lie_ns,
     assert not solved.shifts().any()
     # A span that starts early, and ends where it did, contradicts nothing.
     if whole or lie_ns > 0:
-        assert solved.report["violation_count"] or "absurd_time" in solved.notices
+        assert solved.report["violation_count"] or {"absurd_time", "stray_replies"} & set(
+            solved.notices
+        )
 
 
 @pytest.mark.parametrize("whole", [False, True])

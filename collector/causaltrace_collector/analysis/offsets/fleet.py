@@ -80,19 +80,16 @@ class Fleet:
         """For each host, the most that it was ever proven to be off."""
         return np.asarray(-np.append(self.series.bounds.min(0, initial=0), 0)[self.worst])
 
-    def disbelieves(
-        self, host: Ints, doubtful: Flags, gap: Floats, arrived: tuple[Ints, Ints]
-    ) -> Flags:
+    def disbelieves(self, host: Ints, doubtful: Flags, arrived: tuple[Ints, Ints]) -> Flags:
         """Which edges are a faulty link's or tracer's. Two clocks in one name are no excuse."""
         faults = [fault for fault in self.faults if fault.kind != "several_clocks"]
         crossing: Flags = host[CAUSE] != host[EFFECT]
-        return crossing & covered(faults, host, doubtful, gap, arrived)
+        return crossing & covered(faults, host, doubtful, arrived)
 
     def believed(self, edges: pa.Table) -> Flags:
         host = np.array([self.roster.numbers(edges[name]) for name in ("cause_host", "host")])
         arrived = column(edges, "arrived_ns")
-        gap = bounds(edges).astype(float)
-        return ~self.disbelieves(host, column(edges, "doubtful"), gap, (arrived, arrived))
+        return ~self.disbelieves(host, column(edges, "doubtful"), (arrived, arrived))
 
     def violated(self, edges: pa.Table, host: str | None = None) -> Flags:
         """Which edges are violations; with `host`, those between that host and another."""

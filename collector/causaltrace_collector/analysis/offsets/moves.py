@@ -164,10 +164,9 @@ def _slopes(series: Series, settled: Floats) -> Floats:
     return np.where(sure, 1e6 * slope, np.nan)
 
 
-def worst(series: Series, believed: Flags, size: int, threshold_ns: int) -> Ints:
-    """For each host, the visit that proves it furthest off, or -1 unless two prove it off."""
+def worst(series: Series, believed: Flags, size: int, threshold_ns: int, needed: int) -> Ints:
+    """For each host, the visit that proves it furthest off, or -1 unless `needed` prove it off."""
     off, found = believed & intervals.beyond(series.bounds, 0), np.full(size, -1)
-    needed = min(2, len(np.unique(series.trace)))
     off &= np.bincount(series.host[off], minlength=size)[series.host] >= needed
     shown = series.shows_itself() & intervals.beyond(series.bounds, threshold_ns)
     rows = first_by(series.host, np.flatnonzero(off), [~shown, np.minimum(*series.bounds)])

@@ -4,10 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causaltrace_collector.analysis.arrays import Flags, Floats, Ints, first_by, greatest, starts
+from causaltrace_collector.analysis.arrays import (
+    Flags,
+    Floats,
+    Ints,
+    first_by,
+    greatest,
+    starts,
+    varied,
+)
 from causaltrace_collector.analysis.evidence.cells import SECOND
 from causaltrace_collector.analysis.offsets import intervals
-from causaltrace_collector.analysis.offsets.hops import Rows
+from causaltrace_collector.analysis.offsets.hops import Hops, Rows
 from causaltrace_collector.analysis.offsets.intervals import SIDES
 from causaltrace_collector.analysis.offsets.model import TUNING
 
@@ -112,3 +120,14 @@ def verdicts(series: Series, standing: Flags, size: int, threshold_ns: int) -> I
     )
     chosen[series.host[best]] = best
     return chosen
+
+
+def overtaken(series: Series, verdict: Ints, odd: Hops, threshold_ns: int) -> Flags:
+    """Whether two traces have contradicted each "ok" host since its last visit that was ok.
+
+    They are too few to show an offset, or they would not have been set aside.
+    """
+    ok, odd = intervals.within(series.bounds, threshold_ns), odd[odd.gap < -threshold_ns]
+    last = greatest(series.host[ok], series.reading[ok], len(verdict))
+    end, row = np.nonzero(odd.reading.min(0, initial=np.inf) > last[odd.host])
+    return varied(odd.host[end, row], odd.trace[row], len(verdict)) & np.append(ok, False)[verdict]

@@ -25,7 +25,7 @@ from causaltrace_collector.analysis.offsets.intervals import SIDES
 from causaltrace_collector.analysis.offsets.median import against_fleet
 from causaltrace_collector.analysis.offsets.model import TUNING, Policy
 from causaltrace_collector.analysis.offsets.roster import Roster
-from causaltrace_collector.analysis.offsets.series import Series, completed, verdicts
+from causaltrace_collector.analysis.offsets.series import Series, completed, overtaken, verdicts
 from causaltrace_collector.analysis.offsets.splits import disputed, splits
 
 
@@ -34,7 +34,6 @@ class _Attempt:
     """The hops that are believed so far, and what they give against the roots."""
 
     hops: Hops
-    borne: Flags
     odd: Hops
     visits: Visits
     ends: Ints
@@ -64,34 +63,29 @@ def _not_from_the_future(placed: Placed, arrived_ns: Ints, epoch_ns: int) -> Pla
     )
 
 
-def _attempt(
-    hops: Hops, found: list[faults.Fault], roster: Roster, policy: Policy, epoch_ns: int
-) -> _Attempt:
-    """Adds the faults that it finds to `found`."""
-    hops = faults.without(hops, found)
-    borne, late = faults.borne_out(hops)
-    found += late
+def _attempt(hops: Hops, roster: Roster, policy: Policy, epoch_ns: int, needed: int) -> _Attempt:
     # One trace is believed where it is all there is.
-    borne |= len(np.unique(hops.trace)) == 1
-    lone = ~(borne[0] | borne[1])
-    odd = faults.without(hops[lone], late)
+    # A reply that is only slightly early can accuse nobody, and is the best bound there is.
+    slight = hops.doubtful & (hops.gap > -policy.threshold_ns / 2)
+    lone = ~(faults.borne_out(hops) | slight) & (needed > 1)
+    odd = hops[lone]
     # A span that lies in one direction is loose in the other, and may be years out of place.
     kept = ~np.isin(hops.trace, hops.trace[lone]) | (~lone & (hops.gap < TUNING.visit_ns))
-    hops, borne = hops[kept], borne[:, kept]
+    hops = hops[kept]
     visits, ends = visits_of(hops)
     placed = place(visits, ends, hops, roster, _standard(roster, policy), policy.threshold_ns)
     placed = _not_from_the_future(placed, visits.arrived_ns, epoch_ns)
     by_probe, (link, trip) = roster.steady[hops.host[::-1]], roots.round_trips(hops)
     close = by_probe & (trip[link] < policy.threshold_ns / 2)
     probed, closely = (_probed(visits, placed.at, ends[which]) for which in (by_probe, close))
-    return _Attempt(hops, borne, odd, visits, ends, placed, probed, closely)
+    return _Attempt(hops, odd, visits, ends, placed, probed, closely)
 
 
 def _standard(roster: Roster, policy: Policy) -> int | None:
     return roster.utc if policy.utc else roster.reference
 
 
-def _series(attempt: _Attempt, roster: Roster, policy: Policy) -> tuple[Series, Ints]:
+def _series(attempt: _Attempt, roster: Roster, policy: Policy, needed: int) -> tuple[Series, Ints]:
     """The visits against fleet time, and the row at each end of each hop."""
     hops, visits, ends, placed = attempt.hops, attempt.visits, attempt.ends, attempt.placed
     standard, size = _standard(roster, policy), len(visits.host)
@@ -101,11 +95,8 @@ def _series(attempt: _Attempt, roster: Roster, policy: Policy) -> tuple[Series, 
     usual = middle(placed.group, offsets.centre, placed.group.max(initial=0) + 1, upper=False)
     order = np.lexsort((placed.at + usual[placed.group], visits.host))
     trusted = roster.steady[visits.host] | (visits.host == standard)
-    trusted |= len(np.unique(hops.trace)) == 1
-    case = Case(
-        visits, placed, offsets, order, hops, ends, gaps, attempt.borne, trusted, attempt.closely
-    )
-    bounds = upheld(case, policy.threshold_ns)
+    case = Case(visits, placed, offsets, order, hops, ends, gaps, trusted, attempt.closely)
+    bounds = upheld(case, policy.threshold_ns) if needed > 1 else offsets.bounds
     seeming = np.minimum(offsets.bounds, bounds)
     # An offset that only the trial has shown also says when the visit was.
     placed_by = visits.reading - placed.at - offsets.centre
@@ -142,10 +133,12 @@ def solve(evidence: Evidence, policy: Policy) -> Fleet:
 
     found = list(faults.of_tracers(hops, epoch_ns, limit))
     hops = hops[np.not_equal(*hops.host)]
+    # How many traces have to agree. Any one may lie, but it is believed where it is all there is.
+    needed = min(2, len(np.unique(hops.trace)))
     found += faults.of_links(faults.without(hops, found))
     # A faulty link makes sound hosts look erratic too, so links are set aside before any host is.
     for tries_left in (2, 1, 0):
-        now = _attempt(hops, found, roster, policy, epoch_ns)
+        now = _attempt(faults.without(hops, found), roster, policy, epoch_ns, needed)
         direct = np.logical_or(*roster.steady[now.hops.host])
         more = faults.of_hosts(
             now.visits, now.placed, now.hops, now.ends, now.probed, direct, limit
@@ -153,7 +146,7 @@ def solve(evidence: Evidence, policy: Policy) -> Fleet:
         if not (more and tries_left):
             break
         found += more
-    series, ends = _series(now, roster, policy)
+    series, ends = _series(now, roster, policy, needed)
 
     anchored = roster.numbers(evidence.anchors["host"])
     own = anchors.own_steps(evidence.anchors, anchored, epoch_ns, series)
@@ -163,15 +156,20 @@ def solve(evidence: Evidence, policy: Policy) -> Fleet:
     believed = moves.believed(series)
     current = series.time > void[series.host] + TUNING.unseen_move_ns
     verdict = verdicts(series, believed & current, roster.size, limit)
+    verdict[overtaken(series, verdict, now.odd, limit)] = -1
     rows = np.flatnonzero(current[ends].all(0) & roster.voters[now.hops.host].all(0))
-    contested, visits = splits(series, now.hops, ends, rows, verdict, roster.voters, limit)
+    contested, visits = splits(series, now.hops, ends, rows, verdict, roster.voters, limit, needed)
 
+    worst = moves.worst(series, believed, roster.size, limit, needed)
+    if needed > 1:
+        suspect = (worst >= 0) | np.isin(np.arange(roster.size), series.host[visits])
+        found += faults.of_replies(faults.without(hops, found), suspect)
     seen, slews = moves.moves(series[believed], limit)
     steps = anchors.joined(own, seen, series)
     return Fleet(
         *(evidence, policy, roster, epoch_ns, series, now.hops, ends, now.odd, found),
         verdict=disputed(series, verdict, visits, limit),
-        worst=moves.worst(series, believed, roster.size, limit),
+        worst=worst,
         drift_ppm=moves.rates(series[believed], steps, slews, roster.size),
         steps=steps,
         slews=slews,

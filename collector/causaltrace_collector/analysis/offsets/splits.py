@@ -19,6 +19,7 @@ from causaltrace_collector.analysis.offsets import intervals
 from causaltrace_collector.analysis.offsets.hops import CAUSE, EFFECT, Hops
 from causaltrace_collector.analysis.offsets.intervals import AHEAD, BEHIND, SIDES
 from causaltrace_collector.analysis.offsets.model import TUNING
+from causaltrace_collector.analysis.offsets.replies import credible, windows
 from causaltrace_collector.analysis.offsets.series import Series, traces_after
 
 
@@ -44,6 +45,17 @@ def _by_hops(
     beyond, which = hops.gap[rows] < -threshold_ns, codes(link[rows])
     most = 2 * np.bincount(which, beyond) > np.bincount(which)
     rows = rows[beyond & (most[which] | ~hops.doubtful[rows])]
+    if needed > 1 and hops.doubtful[rows].any():
+        # Here no other link's violation can speak for a stock reply: it may be that link's fault.
+        violated = np.flatnonzero(hops.gap < -threshold_ns)
+        sure = credible(
+            hops[violated],
+            windows(hops)[violated],
+            codes(link[violated]),
+            CAUSE,
+            -hops.gap[violated],
+        )
+        rows = rows[np.isin(rows, violated[sure])]
     visit, host = ends[:, rows], hops.host[:, rows]
     sides, now = np.array(SIDES)[:, None], verdict[host]
     named = (np.minimum(bounds[sides, visit], bounds[sides, now]) < -threshold_ns).any(0)
@@ -77,6 +89,7 @@ def splits(
     verdict: Ints,
     voters: Flags,
     threshold_ns: int,
+    needed: int,
 ) -> tuple[list[Split], list[int]]:
     """The splits, the widest first, and every visit that has a part in one.
 
@@ -94,7 +107,6 @@ def splits(
     rows = rows[~decided[verdict[series.host[rows]]] & fresh[rows]]
 
     between = usable[fresh[ends[:, usable]].any(0)]
-    needed = min(2, len(np.unique(hops.trace)))
     seeds = [*_by_probes(series, rows, standing, threshold_ns)]
     for seed in _by_hops(series, hops[between], ends[:, between], verdict, threshold_ns, needed):
         seeds.append(Split(seed.ahead, seed.behind, seed.visits, seed.low, int(between[seed.hop])))

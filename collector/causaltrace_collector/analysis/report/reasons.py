@@ -16,7 +16,12 @@ class Reasons:
         self._sends, self._receives = (
             np.bincount(fleet.hops.host[end], minlength=size) > 0 for end in (CAUSE, EFFECT)
         )
-        self._faulty = {h for fault in fleet.faults if len(fault.hosts) == 2 for h in fault.hosts}
+        self._faulty = {
+            h
+            for fault in fleet.faults
+            if len(fault.hosts) == 2 and fault.kind != "stray_replies"
+            for h in fault.hosts
+        }
         self._odd = set(fleet.odd.host.ravel().tolist())
         self._contested = {host for split in fleet.splits for host in split.ahead | split.behind}
 
@@ -65,6 +70,8 @@ class Reasons:
             if host in self._odd or entry["edges"]:
                 return f"The hops of {name} are not borne out by enough other traces."
             return f"No call or message between {name} and another host was recorded at both ends."
+        if row < 0 and host in self._odd:
+            return f"The latest hops of {name} contradict its peers, but are too few to say more."
         if row < 0 and entry["steps"]:
             return f"{name}'s clock stepped, and no hop since then shows where it stands."
         return f"{name}'s offset is unbounded. {self._wide(host, entry)}"

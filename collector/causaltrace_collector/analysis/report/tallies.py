@@ -11,7 +11,7 @@ from causaltrace_collector.analysis.shapes import Link
 def _believed(fleet: Fleet, table: pa.Table, ends: Ints) -> Flags:
     """For rows that count violations from the first end to the second."""
     arrived = column(table, "period_ns"), column(table, "arrived_ns")
-    return ~fleet.disbelieves(ends, column(table, "doubtful"), np.full(len(table), -1.0), arrived)
+    return ~fleet.disbelieves(ends, column(table, "doubtful"), arrived)
 
 
 class Tallies:
