@@ -99,8 +99,8 @@ class Simulation:
         self.lying: set[int] = set()
         # The client spans that a relay answered.
         self.relayed: set[int] = set()
-        # Of (true time, client, server), for the calls that their server answered.
-        self.calls: list[tuple[float, int, int]] = []
+        # Of (true time, trace, client, server), for the calls that their server answered.
+        self.calls: list[tuple[float, int, int, int]] = []
         self._events = itertools.count(1)
 
     def run(self, traces: int, seconds: float) -> pa.Table:
@@ -211,7 +211,7 @@ class Simulation:
             self._record(host, ids, Kind.CLIENT, at, at + 20 * MS, error=True, **sent)
             return at + 20 * MS
         ends, reply = serve(Kind.SERVER, arrives, arrives)
-        self.calls.append((at, host, link.callee))
+        self.calls.append((at, self._trace, host, link.callee))
         replied = rng.uniform(arrives, ends) if link.streams and not reply else ends
         return answered(replied + self._delay(link.back_ns), 200, reply)
 

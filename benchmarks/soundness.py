@@ -5,9 +5,10 @@ after one of its clocks moves, at a random moment, and at the end. Odd seeds are
 collector sees them, with exports up to five seconds late and evidence thinned; even seeds as files.
 
 A host's truth is its offset from the median clock of its group, and each claim is checked at the
-moment that it names. A host is "wrong" if its truth is beyond the threshold at the end, and has
-two-way traffic if it made or answered at least two calls since it became so, in a fleet of more
-than two hosts.
+moment that it names. A host is "wrong" if its truth is beyond the threshold at the end. It has
+two-way traffic if it made or answered calls in at least two traces since it became so, in a fleet
+of more than two hosts. It is "faulty" if it was given an offset, a step or a slew; the other wrong
+clocks have only drifted, to at most 60 ms.
 
     python -m benchmarks.soundness [--quick] [--fleets N] [--first SEED] [--jobs N]
 """
@@ -20,7 +21,7 @@ from collections import Counter, defaultdict
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.simulator import EPOCH, MS, SECOND, Simulation, random_fleet
+from benchmarks.simulator import EPOCH, MS, SECOND, Clock, Simulation, random_fleet
 from causaltrace_collector.analysis.offsets import Policy, solve
 from causaltrace_collector.analysis.report import report
 from causaltrace_collector.store.local import distinct, evidence_of
@@ -72,6 +73,10 @@ def _proven_ns(claim: dict) -> int:
     return max(claim["low_ns"] or 0, -(claim["high_ns"] or 0))
 
 
+def _faulty(clock: Clock) -> bool:
+    return bool(clock.steps or clock.slews or abs(clock.offset_ns) > 2 * MS)
+
+
 def _faults(truth: Truth, host: dict) -> list[str]:
     found, clock = [], truth.clocks[host["host"]]
     if host["as_of_ns"] and host["group"] is not None:
@@ -93,22 +98,25 @@ def _faults(truth: Truth, host: dict) -> list[str]:
 
 
 def _wrong_clocks(simulation: Simulation, truth: Truth, hosts: list[dict], end: float) -> Counter:
-    counts, calls = Counter(), defaultdict(list)
-    for at, *ends in simulation.calls:
+    counts, calls = Counter(), defaultdict(dict)
+    for at, trace, *ends in simulation.calls:
         for number in ends:
-            calls[number].append(at)
+            calls[number][trace] = at
     for host in hosts:
         counts["hosts"] += 1
         counts[host["status"]] += 1
         clock = truth.clocks[host["host"]]
         if abs(clock.offset(end)) > THRESHOLD_NS and abs(truth.at(host, end)) > THRESHOLD_NS:
-            last = sorted(calls[int(host["host"][5:])])[-2:]
+            last = sorted(calls[int(host["host"][5:])].values())[-2:]
             two_way = len(last) == 2 and all(abs(truth.at(host, t)) > THRESHOLD_NS for t in last)
-            kinds = {"wrong": True, "wrong, with two-way traffic": two_way and len(hosts) > 2}
+            two_way &= len(hosts) > 2
             far = abs(truth.at(host, end)) > 2 * THRESHOLD_NS
-            kinds["wrong by twice the threshold, with two-way traffic"] = (
-                far and kinds["wrong, with two-way traffic"]
-            )
+            kinds = {
+                "wrong": True,
+                "wrong, with two-way traffic": two_way,
+                "faulty, with two-way traffic": two_way and _faulty(clock),
+                "wrong by twice the threshold, with two-way traffic": two_way and far,
+            }
             for kind in filter(kinds.get, kinds):
                 counts.update([kind, f"{kind}: {host['status']}"])
     return counts

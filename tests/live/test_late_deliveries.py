@@ -61,8 +61,7 @@ def test_a_queue_that_answers_202_and_a_cache_that_refreshes_later_accuse_nobody
         eventually(delivered, 90)
         report, alerts = served.get("/api/report"), served.get("/api/alerts")
     assert (report["splits"], alerts["firing"] + alerts["history"]) == ([], [])
-    # It takes several late refreshes to tell that the cache's replies are not to be believed.
-    assert {k["cause_host"] for k in report["links"] if k["violations"]} <= {"pages-1"}
+    assert report["violation_count"] == 0
     assert {h["host"] for h in report["hosts"] if h["status"] == "ok"} >= {
         "web-1",
         "api-1",
@@ -71,20 +70,21 @@ def test_a_queue_that_answers_202_and_a_cache_that_refreshes_later_accuse_nobody
     assert not any(host["spells"] or host["disagreeing"] for host in report["hosts"])
 
 
-def test_a_trace_from_tomorrow_neither_resolves_an_alert_nor_freezes_the_verdict(served):
+def test_traces_from_tomorrow_neither_page_nor_resolve_an_alert_nor_freeze_the_verdict(served):
     def firing(skew_ns):
         served.send([*call("web-1", "db-1", skew_ns), *call("web-1", "cache-1")])
         time.sleep(0.1)
         return [
             (a["name"], a["hosts"])
             for a in served.get("/api/alerts")["firing"]
-            if a["name"] == "ClockSkewed"
+            if a["name"] != "ClockStepped"
         ]
 
     eventually(lambda: not firing(0) and {h["status"] for h in served.hosts().values()} == {"ok"})
     assert eventually(lambda: firing(-300 * MS), 60) == [("ClockSkewed", ["db-1"])]
-    served.send(call("web-1", "db-1", 0, time.time_ns() + 86_400_000 * MS))
-    until = time.monotonic() + 5
+    tomorrow_ns = time.time_ns() + 86_400_000 * MS
+    served.send([span for _ in range(3) for span in call("web-1", "db-1", 0, tomorrow_ns)])
+    until = time.monotonic() + 7
     while time.monotonic() < until:
         assert firing(-300 * MS) == [("ClockSkewed", ["db-1"])]
     assert command("check", "--url", served.url).returncode == 1

@@ -179,10 +179,12 @@ class _Trial:
         telling = trusted & varied(which[trusted], hops.trace[trusted], count)[which]
 
         run, two = self._runs(which)[1], self._right[self._theirs] & (hops.gap < -self._level / 2)
-        # One of them has to be measured well enough to tell.
+        # One of them has to be well measured, and to show it by more than one stock reply.
         sure = two & (self._case.offsets.presumed[self._side, self._theirs] < self._size / 2)
         both = (varied(run[two], of[two], len(run) + 1) for of in (self._peer, hops.trace))
-        telling |= np.all(list(both), 0)[run] & np.isin(run, run[sure])
+        telling |= np.all(list(both), 0)[run] & (
+            np.bincount(run, sure * (2 - hops.doubtful))[run] > 1
+        )
 
         link = codes(which << 32 | self._peer)
         order, run = self._runs(link)
@@ -207,7 +209,7 @@ def _proven(case: Case, seeming: Floats, level: float) -> Flags:
     def by(peers: Flags, open_: Flags) -> Flags:
         sides = [side for side in SIDES if (off[side] & open_).any() and peers.any()]
         trials = (_Trial(case, seeming, side, level, peers).convicted() for side in sides)
-        return np.any([~open_, *trials], 0) & off.any(0)
+        return np.asarray(np.any([~open_, *trials], 0) & off.any(0))
 
     proven = by(case.trusted | ~beyond(case.offsets.presumed, level), ~case.trusted)
     # A clock that is proven off, and has never moved, can then convict others too.

@@ -93,6 +93,25 @@ def _erratic(key: Ints, at: Floats, bounds: Floats) -> Flags:
     return found
 
 
+def without_misdated(hops: Hops, by_arrival: Flags) -> Hops:
+    """Without the arrivals from far in the future that prompt ones follow at once.
+
+    No export is held up for so long, so those spans were misdated. Prompt arrivals say nothing
+    else.
+    """
+    rows = np.flatnonzero(by_arrival)
+    rows = rows[np.lexsort((hops.reading[EFFECT, rows], hops.link[rows]))]
+    link, gap = hops.link[rows], hops.gap[rows]
+    prompt = gap >= 0
+    undone = [
+        (np.roll(link, -ahead) == link) & np.append(prompt, [False] * 2)[ahead:][: len(rows)]
+        for ahead in (1, 2)
+    ]
+    misdated = (gap < -TUNING.succession_ns) & np.any(undone, 0)
+    idle = ~np.isin(link, link[~prompt & ~misdated])
+    return hops[~np.isin(np.arange(len(by_arrival)), rows[misdated | idle])]
+
+
 def of_tracers(hops: Hops, epoch_ns: int, threshold_ns: int) -> Iterator[Fault]:
     # Times in microseconds, milliseconds or seconds, written where nanoseconds belong.
     times = hops.reading + epoch_ns
@@ -181,7 +200,7 @@ def of_hosts(
     # Probes outrank hops, and one process has one clock.
     outranked = (blamed & probed[ends]).any(0) & ~direct
     late = (blamed & (in_one_run | probed)[ends]).any(0) & hops.doubtful
-    faulty = ~hops.doubtful & (outranked | (blamed & in_one_run[ends] & (hops.run % 2 == 1)).any(0))
+    faulty = ~hops.doubtful & outranked
     found = [
         *_named("late_replies", hops.host[:, late], hops[late]),
         *_named("faulty_link", hops.host[:, faulty], hops[faulty]),
@@ -198,4 +217,10 @@ def of_hosts(
     met &= by_own | np.isin(host, visits.host[erratic & placed.excludes(visits.reading)])
     told_apart = varied(host, hops.run[end, row], host.max() + 1)[host] & ~in_one_run[visit]
     two = blamed[end, row] & (met | told_apart)
-    return list(_named("several_clocks", host[None, two], hops[row[two]]))
+    one_process = in_one_run[visit] & (hops.run[end, row] % 2 == 1)
+    faulty = hops[row[two & one_process]]
+    two &= ~one_process
+    return [
+        *_named("faulty_link", faulty.host, faulty),
+        *_named("several_clocks", host[None, two], hops[row[two]]),
+    ]

@@ -58,14 +58,16 @@ def _electorate(
 ) -> Flags:
     """Who votes at each moment. The standard votes alone wherever it is measured."""
     voting = roster.voters[hosts, None] & ~np.isnan(votes[AHEAD])
+    # A loosely measured clock abstains unless it contradicts the others: in a large group, and if
+    # it is a collector's that only arrivals bound.
+    width = np.where(voting, votes.sum(0), np.inf)
+    close = voting & ~(roster.collectors[hosts, None] & np.isinf(width))
     if len(hosts) > TUNING.quorum:
-        # In a large group, a loosely measured clock abstains unless it contradicts the others.
-        width = np.where(voting, votes.sum(0), np.inf)
         quorum = np.partition(width, TUNING.quorum, 0)[TUNING.quorum - 1]
-        close = voting & (width <= np.maximum(quorum, limit_ns / 2))
-        ranked = np.sort(np.where(close, votes, np.inf), 1)
-        theirs = ranked[:, close.sum(0) // 2, np.arange(len(quorum))]
-        voting &= close | intervals.apart(votes, theirs)
+        close &= width <= np.maximum(quorum, limit_ns / 2)
+    ranked = np.sort(np.where(close, votes, np.inf), 1)
+    theirs = ranked[:, close.sum(0) // 2, np.arange(close.shape[1])]
+    voting &= close | intervals.apart(votes, theirs)
     is_standard = hosts == standard
     alone = np.isfinite(votes[:, is_standard].sum(0)).any(0)
     return np.asarray(np.where(alone, is_standard[:, None], voting))

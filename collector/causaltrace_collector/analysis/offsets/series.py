@@ -64,7 +64,7 @@ def completed(series: Series) -> Floats:
         elapsed = np.roll(series.root_time, step) - series.root_time
         beside = intervals.aged(np.roll(bounds, step, 1), elapsed, 0 * elapsed)
         near = (np.abs(elapsed) < SECOND) & (np.roll(series.host, step) == series.host)
-        near &= intervals.known(bounds) & ~intervals.apart(bounds, beside)
+        near &= intervals.known(bounds) & ~intervals.apart(series.seeming, beside)
         # The side that proves a clock off has to be its own.
         np.copyto(bounds, beside, where=near & np.isinf(bounds) & ~(beside < 0))
     return bounds
@@ -130,4 +130,5 @@ def overtaken(series: Series, verdict: Ints, odd: Hops, threshold_ns: int) -> Fl
     ok, odd = intervals.within(series.bounds, threshold_ns), odd[odd.gap < -threshold_ns]
     last = greatest(series.host[ok], series.reading[ok], len(verdict))
     end, row = np.nonzero(odd.reading.min(0, initial=np.inf) > last[odd.host])
-    return varied(odd.host[end, row], odd.trace[row], len(verdict)) & np.append(ok, False)[verdict]
+    twice = varied(odd.host[end, row], odd.trace[row], len(verdict))
+    return np.asarray(twice & np.append(ok, False)[verdict])

@@ -14,6 +14,7 @@ from causaltrace_collector.analysis.arrays import (
     places,
     starts,
 )
+from causaltrace_collector.analysis.causality.rules import Point
 from causaltrace_collector.analysis.evidence import Evidence
 from causaltrace_collector.analysis.evidence.cells import SECOND
 from causaltrace_collector.analysis.offsets import anchors, faults, intervals, moves, roots
@@ -49,18 +50,22 @@ def _probed(visits: Visits, at: Floats, probes: Ints) -> Flags:
     return np.asarray(near < TUNING.succession_ns)
 
 
-def _not_from_the_future(placed: Placed, arrived_ns: Ints, epoch_ns: int) -> Placed:
+def _not_from_the_future(placed: Placed, visits: Visits, epoch_ns: int) -> Placed:
     """A visit that is dated far further past its arrival than the latest ones is placed at it."""
+    arrived_ns = visits.arrived_ns
     if not arrived_ns.any():
         return placed
     lead = placed.at - (arrived_ns - epoch_ns)
-    order = np.lexsort((-placed.at, -arrived_ns, placed.group))
-    latest = order[places(starts(placed.group[order])) < 2 * TUNING.memory]
-    usual = middle(placed.group[latest], lead[latest], placed.group.max() + 1, upper=False)
-    excess = lead - np.maximum(usual, 0)[placed.group]
-    return replace(
-        placed, at=placed.at - np.where((excess > TUNING.horizon_ns) & (arrived_ns > 0), excess, 0)
-    )
+
+    def usual(key: Ints) -> Floats:
+        order = np.lexsort((-placed.at, -arrived_ns, key))
+        latest = order[places(starts(key[order])) < 2 * TUNING.memory]
+        return middle(key[latest], lead[latest], key.max() + 1, upper=False)[key]
+
+    # Several such traces make a group of their own, so the host's latest visits count too.
+    excess = lead - np.minimum(usual(placed.group), usual(visits.host)).clip(0)
+    misdated = (excess > TUNING.horizon_ns) & (arrived_ns > 0)
+    return replace(placed, at=placed.at - np.where(misdated, excess, 0))
 
 
 def _attempt(hops: Hops, roster: Roster, policy: Policy, epoch_ns: int, needed: int) -> _Attempt:
@@ -74,7 +79,7 @@ def _attempt(hops: Hops, roster: Roster, policy: Policy, epoch_ns: int, needed: 
     hops = hops[kept]
     visits, ends = visits_of(hops)
     placed = place(visits, ends, hops, roster, _standard(roster, policy), policy.threshold_ns)
-    placed = _not_from_the_future(placed, visits.arrived_ns, epoch_ns)
+    placed = _not_from_the_future(placed, visits, epoch_ns)
     by_probe, (link, trip) = roster.steady[hops.host[::-1]], roots.round_trips(hops)
     close = by_probe & (trip[link] < policy.threshold_ns / 2)
     probed, closely = (_probed(visits, placed.at, ends[which]) for which in (by_probe, close))
@@ -130,6 +135,8 @@ def solve(evidence: Evidence, policy: Policy) -> Fleet:
     times = column(evidence.witnesses, "cause_ns")
     epoch_ns = int(np.median(times)) // SECOND * SECOND if len(times) else 0
     hops = hops_of(evidence, roster, epoch_ns)
+    by_arrival = column(evidence.witnesses, "cause_point")[hops.row] == Point.END
+    hops = faults.without_misdated(hops, by_arrival)
 
     found = list(faults.of_tracers(hops, epoch_ns, limit))
     hops = hops[np.not_equal(*hops.host)]

@@ -41,10 +41,7 @@ def _by_hops(
     link, bounds = hops.link, np.append(series.bounds, intervals.unknown(1), 1)
     order = np.lexsort((series.root_time[ends].min(0), link))
     rows = order[places(starts(link[order][::-1]))[::-1] < TUNING.recent_visits]
-    # A few late deliveries among prompt ones are no contradiction.
-    beyond, which = hops.gap[rows] < -threshold_ns, codes(link[rows])
-    most = 2 * np.bincount(which, beyond) > np.bincount(which)
-    rows = rows[beyond & (most[which] | ~hops.doubtful[rows])]
+    rows = rows[hops.gap[rows] < -threshold_ns]
     if needed > 1 and hops.doubtful[rows].any():
         # Here no other link's violation can speak for a stock reply: it may be that link's fault.
         violated = np.flatnonzero(hops.gap < -threshold_ns)

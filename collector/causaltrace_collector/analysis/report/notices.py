@@ -51,8 +51,8 @@ FAULTS: dict[FaultKind, tuple[str, str]] = {
     "stray_replies": (
         "A few calls from {1} to {0} ended before they were served. The other calls do not bear "
         "that out, so those few are not counted as violations.",
-        "A cache or a queue may have answered them. If the clock has just moved, more traffic "
-        "will show it.",
+        "A cache or a queue may have answered them. If the two clocks differ, more traffic will "
+        "show it.",
     ),
     "wrong_unit": (
         "The tracer on {0} writes times in the wrong unit: microseconds, milliseconds or seconds "

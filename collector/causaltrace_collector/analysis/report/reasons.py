@@ -78,18 +78,19 @@ class Reasons:
 
     def _wide(self, host: int, entry: Host) -> str:
         fleet, member = self._fleet, self._fleet.roster.hosts[host]
+        kindless = 0 < member.spans == member.kindless and entry["edges"] > 0
         series, row, limit = fleet.series, fleet.verdict[host], fleet.policy.threshold_ns
         if row >= 0 and (series.seeming[:, row] < -limit).any():
             return "It seems to be off, but too few traces rule out that its peer is the one."
         if not (self._sends[host] and self._receives[host]):
             if host in self._faulty:
                 return "The replies on its link are not believed, so one side is open."
-            if 0 < member.spans == member.kindless:
+            if kindless:
                 return "Its spans have no kinds, so no reply is known, and one side is open."
             way = "from" if self._sends[host] else "to"
             return f"Only traffic {way} it was recorded; a reply would bound the other side."
         if row < 0 or np.isinf(own := series.relative[:, row].sum()):
-            if 0 < member.spans == member.kindless:
+            if kindless:
                 return "Its spans have no kinds, so no reply is known, and one side is open."
             return (
                 "Its peers were not measured both ways, before and after its hops with them, so "

@@ -4,9 +4,11 @@ It is ahead of the collector's machine, so these probes alone are timed on that 
 """
 
 import threading
+import time
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from causaltrace_collector.analysis.arrays import Ints, column, places, starts
 from causaltrace_collector.analysis.evidence import Probe, ProbeKind
@@ -16,6 +18,8 @@ from causaltrace_collector.table import Flaw, HostSource
 
 # One trace may lie, so it takes two to prove anything.
 _TRACES = 2
+# For so long after a host's spans came early, its prompt ones count too. They show that it is over.
+_WATCH_S = 600
 _COPIED = (
     *("host", "host_name", "host_source", "service", "pod", "resolution_ns"),
     *("trace_hi", "trace_lo", "span_id"),
@@ -29,11 +33,15 @@ class Arrivals:
         self._recorder = recorder
         self._lock = threading.Lock()
         self._furthest: dict[str, list[Probe]] = {}
+        # When each host's spans last came early.
+        self._watched: dict[str, float] = {}
 
     def note(self, spans: pa.Table, arrived_ns: Ints, stored: Mask) -> None:
         """Take spans, each of which came at its `arrived_ns` on the collector's wall clock."""
         lead_ns = column(spans, "end_ns") - arrived_ns
         early = stored & (lead_ns > 0)
+        if watched := self._watched:
+            early |= stored & np.asarray(pc.is_in(spans["host"], pa.array([*watched])))
         if not early.any():
             return
         early &= column(spans, "flaw") == Flaw.NONE
@@ -68,6 +76,10 @@ class Arrivals:
         """Give the recorder what has been kept, and start afresh."""
         with self._lock:
             furthest, self._furthest = self._furthest, {}
+            now = time.monotonic()
+            early = (h for h, (p, *_) in furthest.items() if p.sent_ns > p.arrived_ns)
+            still = {host: at for host, at in self._watched.items() if now - at < _WATCH_S}
+            self._watched = still | dict.fromkeys(early, now)
         self._recorder.add(probe for probes in furthest.values() for probe in probes)
 
 
