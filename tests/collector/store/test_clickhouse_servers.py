@@ -10,6 +10,7 @@ import psutil
 import pytest
 from clickhouse_connect.driver.httpclient import HttpClient
 
+from causaltrace_collector import budget
 from causaltrace_collector.budget import Budget, NeverFits
 from causaltrace_collector.store.clickhouse import (
     ClickHouseStore,
@@ -20,6 +21,7 @@ from causaltrace_collector.store.clickhouse import (
     replicas,
 )
 from causaltrace_collector.store.clickhouse.connection import Connection
+from causaltrace_collector.store.clickhouse.peers import Peers
 from causaltrace_collector.store.clickhouse.schema import TABLES
 from causaltrace_collector.store.clickhouse.store import CHECKPOINT
 from causaltrace_collector.store.protocol import CannotOpen, Query, Unavailable
@@ -105,6 +107,32 @@ def test_indexes_that_lag_hide_no_span_and_no_link(store):
     assert rows_of(store.trace(trace)) == rows_of(whole.trace(trace))
 
 
+@pytest.mark.parametrize("options", ["", "?cluster=one"])
+def test_index_entries_that_never_came_are_put_back(new_database, monkeypatch, options):
+    with closing(ClickHouseStore(new_database() + options)) as store:
+        store.indexes._replicated = True
+        store.append(table(ROWS))
+        store.evidence()
+        names = ["violated", *(each.name for each in TABLES if each.view)]
+
+        def entries():
+            tables = (
+                store.connection.query(f"SELECT DISTINCT * FROM {name} ORDER BY ALL")
+                for name in names
+            )
+            return [rows.to_pylist() for rows in tables]
+
+        before = entries()
+        for name, some in zip(names, ["trace_lo % 2"] * 3 + ["service = 'db'"], strict=True):
+            hide(store, creation.stored_name(name, store.connection.cluster), some)
+        assert entries() != before
+        monkeypatch.setattr(replicas, "LONGEST_LAG_NS", 0)
+        monkeypatch.setattr(store, "lead", lambda: True)
+        store.indexes._done_slot = store._previous.slot - 1
+        store.maintain()
+        assert (entries(), store.health()["problems"]) == (before, [])
+
+
 @pytest.mark.usefixtures("impatient")
 def test_a_search_for_violations_waits_for_their_index(store):
     store.append(table(ROWS))
@@ -137,7 +165,7 @@ def test_a_replica_that_lags_does_not_set_the_saved_state_back(store):
 
 def test_more_traces_are_read_at_once_than_a_statement_could_name(store):
     store.append(table(ROWS))
-    unknown = range(2**127, 2**127 + 60_000)
+    unknown = range(2**128 - 50_000, 2**128)
     assert len(store.traces([*unknown, *{trace_id(row) for row in ROWS}])) == len(ROWS)
 
 
@@ -184,6 +212,26 @@ def test_a_trace_that_cannot_fit_is_refused_before_it_is_fetched(store, monkeypa
         store.trace(1)
     assert sum(rows.nbytes for rows in fetched) < 10**6
     assert len(store.trace(1)) == 30
+
+
+def test_a_fold_that_is_too_large_is_made_some_appends_at_a_time(store, monkeypatch):
+    monkeypatch.setattr(budget, "PART_BYTES", 1_000)
+    for rows in ROWS[::2], ROWS[1::2]:
+        store.append(table(rows))
+    assert verdict(store) == verdict(in_memory(ROWS))
+    assert len(store._folded.ledger.violated) == 2
+
+
+def test_on_replicas_a_silent_collector_may_still_be_writing(store, monkeypatch):
+    store.close()
+    now_ns = began_ns = time.time_ns() + 60 * SECOND
+    monkeypatch.setattr(store.connection, "now_ns", lambda: now_ns)
+    silent, other = (Peers(store.connection, lambda: now_ns, 100 * SECOND) for _ in range(2))
+    silent.beat(now_ns)
+    for waiting in True, False:
+        now_ns += 60 * SECOND
+        other.beat(now_ns)
+        assert (other.settled.until_ns <= began_ns) == waiting
 
 
 def test_a_cluster_with_replicas_gets_replicated_tables(new_database, monkeypatch):

@@ -120,7 +120,11 @@ def fold_each(store, batches):
     return verdict(in_memory([row for rows in batches for row in rows]))
 
 
-@pytest.mark.parametrize("loser", ["the link's target", "the span with the link"])
+@pytest.mark.parametrize(
+    ("store", "loser"),
+    [("embedded", "its target"), *((kind, "the span with the link") for kind in LIVE)],
+    indirect=["store"],
+)
 def test_a_link_is_withdrawn_when_a_late_twin_takes_the_id(store, loser):
     sent = span(1, 1, "api-1", 10 * MS, kind=Kind.PRODUCER)
     taken = consumer(2, "web-1", 5 * MS, sent)
@@ -135,6 +139,8 @@ def test_a_trace_whose_links_are_violated_one_by_one_is_distorted_once(store):
     sent = [span(trace, 1, "api-1", 10 * MS, kind=Kind.PRODUCER) for trace in (1, 2)]
     expected = fold_each(store, [[consumer(3, "web-1", 0, *sent)], sent[:1], sent[1:]])
     assert (expected["violation_count"], verdict(store)) == (2, expected)
+    counts = store.evidence().counts.to_pylist()
+    assert sum(row["count"] for row in counts if row["host"] == "web-1") == 1
 
 
 @pytest.mark.parametrize(

@@ -18,11 +18,11 @@ from dataclasses import dataclass, field, fields, replace
 from itertools import chain
 
 import msgspec
-import pyarrow as pa
 
 from causaltrace_collector.analysis.evidence import Evidence, Probe, gather
 from causaltrace_collector.store.clickhouse.connection import Connection
 from causaltrace_collector.store.clickhouse.edges import notable
+from causaltrace_collector.store.clickhouse.indexes import Indexes
 from causaltrace_collector.store.clickhouse.ledger import Append, Ledger, Position, within
 from causaltrace_collector.store.clickhouse.replicas import Times, at_least
 from causaltrace_collector.store.clickhouse.schema import SECOND, SLOT_NS, arrived, of_traces
@@ -124,7 +124,11 @@ def next_appends(
 
 
 def fold(
-    connection: Connection, before: Checkpoint, appends: Sequence[Append], times: Times
+    connection: Connection,
+    indexes: Indexes,
+    before: Checkpoint,
+    appends: Sequence[Append],
+    times: Times,
 ) -> Checkpoint:
     batch = _Batch(connection, before.ledger, appends, times)
     ledger, full_traces = batch.ledger, before.full_traces
@@ -140,16 +144,10 @@ def fold(
         )
         full_traces = full_traces.union(zip(*full.to_pydict().values(), strict=True))
         if len(violated):
-            note_violated(connection, violated, last_ns)
+            indexes.note_violated(violated, last_ns)
             ledger = replace(ledger, violated=ledger.violated | {last_ns: len(violated)})
     evidence = Evidence.merge(parts).thinned(last_ns)
     return Checkpoint(ledger, evidence, full_traces, before.appends + len(appends))
-
-
-def note_violated(connection: Connection, traces: pa.Table, arrived_ns: int) -> None:
-    if len(traces):
-        times = pa.repeat(arrived_ns, len(traces))
-        connection.insert("violated", traces.append_column("arrived_ns", times))
 
 
 class _Batch:

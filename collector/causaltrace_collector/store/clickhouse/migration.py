@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from causaltrace_collector.store.clickhouse.connection import check_name
 from causaltrace_collector.store.clickhouse.creation import stored_name
-from causaltrace_collector.store.clickhouse.folding import Checkpoint, note_violated
+from causaltrace_collector.store.clickhouse.folding import Checkpoint
 from causaltrace_collector.store.clickhouse.ledger import Ledger
 from causaltrace_collector.store.clickhouse.schema import SLOT_NS, names
 from causaltrace_collector.store.clickhouse.store import CHECKPOINT, ClickHouseStore
@@ -39,7 +39,7 @@ def migrate(source: EmbeddedStore, target: ClickHouseStore, copied: Callable[[in
         rows.update((spans["arrived_ns"].to_numpy() // SLOT_NS).tolist())
         copied(len(spans))
     violated = source.select("SELECT DISTINCT trace_hi, trace_lo FROM spans WHERE violated")
-    note_violated(target.connection, violated, latest_ns)
+    target.indexes.note_violated(violated, latest_ns)
     for name in source.saved_names():
         if (data := source.load(name)) is not None:
             target.save(name, data)

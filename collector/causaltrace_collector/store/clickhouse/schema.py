@@ -58,6 +58,8 @@ class Table:
     settings: str = _SYNCED
     # A SELECT from `{spans}` that fills it.
     view: str | None = None
+    # The columns that tell the view's rows apart, if those of `order` do not.
+    entry_key: str | None = None
     # Columns that the first release lacked. It still reads and writes a table that has them.
     added: tuple[str, ...] = ()
 
@@ -90,6 +92,7 @@ TABLES = [
         "links",
         f"link_hi UInt64, link_lo UInt64, {_TRACE}, arrived_ns Int64",
         order="link_lo",
+        entry_key="link_hi, link_lo, trace_hi, trace_lo",
         shard=_BY_TRACE,
         settings=_LOOK_UP,
         view="""SELECT link_hi, link_lo, trace_hi, trace_lo, arrived_ns FROM {spans}

@@ -18,6 +18,7 @@ from causaltrace_collector.store.arrival import ArrivalClock, arrived_at
 from causaltrace_collector.store.clickhouse.connection import Connection, is_large
 from causaltrace_collector.store.clickhouse.creation import create
 from causaltrace_collector.store.clickhouse.folding import Checkpoint, fold, next_appends
+from causaltrace_collector.store.clickhouse.indexes import Indexes
 from causaltrace_collector.store.clickhouse.ledger import Append
 from causaltrace_collector.store.clickhouse.losses import Losses
 from causaltrace_collector.store.clickhouse.peers import Peers
@@ -71,6 +72,7 @@ class ClickHouseStore:
         self._folded = self._saved = Checkpoint()
         # What this collector saved last, with its version. A replica may not have it yet.
         self._own_state: dict[str, tuple[int, bytes | None]] = {}
+        self.indexes = Indexes(self.connection, replicated)
         self._losses = Losses(self.connection)
         self._tended_ns = self._counted_ns = self._settled_ns = 0
         self._health: Health = {
@@ -142,7 +144,7 @@ class ClickHouseStore:
             return self._folded
 
     def _fold(self, times: Times, appends: Sequence[Append]) -> None:
-        self._folded = fold(self.connection, self._folded, appends, times)
+        self._folded = fold(self.connection, self.indexes, self._folded, appends, times)
 
     def _adopt(self) -> None:
         """Take over the saved checkpoint, if that is further on."""
@@ -168,6 +170,7 @@ class ClickHouseStore:
         self._health["problems"] = problems
 
     def _tend(self) -> None:
+        self.indexes.mend(self._times(), self.lead())
         if not self.lead():
             with self._folding:
                 self._adopt()
