@@ -4,6 +4,10 @@ The store is filled directly with rounds of the shop's traffic, each under new t
 second later. A real collector then opens it and is sent 30,000 spans a second. Queries go over
 HTTP, one at a time; the table has each kind's median and 95th percentile. Traces are drawn from
 the whole store. "Once" searches for a value that one span in the oldest round has.
+
+Services and the sorted searches cover the whole store. The collector remembers what it made of each
+segment, so the table also has each kind's first time. The CPU is the whole collector's during a
+query, with ingest, and says what a query would take on a machine that is less busy.
 """
 
 import argparse
@@ -15,10 +19,12 @@ import tempfile
 import threading
 import time
 from contextlib import closing
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 
 from benchmarks import workload
@@ -38,15 +44,33 @@ SEARCHES = {
     "has violations": {"violations": True},
     "an attribute of 1 span in 80,000": {"attribute": "url.path=/payments/4242"},
     "an attribute that occurs once": {"attribute": ONCE},
-    "a duration that none has": {"min_duration_ns": 10**12},
+    "a duration that none has": {"min_span_duration_ns": 10**12},
     "common conditions that never meet": {
         "service": "cart",
         "attribute": "url.template=/cart/{item}",
     },
-    "a service and a duration that never meet": {"service": "search", "min_duration_ns": 5 * 10**6},
+    "a service and a duration that never meet": {
+        "service": "search",
+        "min_span_duration_ns": 5 * 10**6,
+    },
     "two attributes of one operation that never meet": {
         "attribute": ["url.template=/cart/{item}", "server.address=catalog"]
     },
+}
+# These read every span.
+WHOLE = {
+    "Services": ("services", {}),
+    "Services: one, split by version": (
+        "services",
+        {"service": "cart", "split": "service.version"},
+    ),
+    "Slowest first": ("search", {"sort": "duration"}),
+    "Slowest first, of one operation": (
+        "search",
+        {"sort": "span_duration"} | SEARCHES["service and operation"],
+    ),
+    "The plot of all traces": ("search/plot", {}),
+    "The calls between services": ("services/calls", {}),
 }
 
 
@@ -80,7 +104,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     quick = parser.parse_args().quick
-    rounds, repeats = (10, 5) if quick else (100, 20)
+    rounds, repeats = (10, 5) if quick else (100, 10)
     bodies = list(workload.requests(ROUND_SPANS, seed=1, at_once=100))
     with tempfile.TemporaryDirectory() as data:
         trace_ids = fill(Path(data), rounds)
@@ -93,6 +117,11 @@ def main() -> None:
                 f"Search: {name}": (300, lambda given=given: served.get("/api/search", **given))
                 for name, given in SEARCHES.items()
             }
+            queries |= {
+                name: (1000, partial(served.get, f"/api/{path}", **given))
+                for name, (path, given) in WHOLE.items()
+            }
+            process = psutil.Process(served.process.pid)
             senders, done = Senders(served.port), threading.Event()
             load = takewhile(lambda _: not done.is_set(), endless(bodies))
             sending = senders.at_rate(load, SPANS_PER_SECOND / 512)
@@ -100,26 +129,30 @@ def main() -> None:
             thread.start()
             began = time.monotonic()
             times_ms: dict[str, list[float]] = {name: [] for name in queries}
+            cpu_ms: dict[str, list[float]] = {name: [] for name in queries}
             try:
                 time.sleep(5)
                 for _ in range(repeats):
                     for name, (_, ask) in queries.items():
-                        asked = time.perf_counter()
+                        asked, used_s = time.perf_counter(), sum(process.cpu_times()[:2])
                         ask()
                         times_ms[name].append((time.perf_counter() - asked) * 1000)
+                        cpu_ms[name].append((sum(process.cpu_times()[:2]) - used_s) * 1000)
                         time.sleep(0.05)
             finally:
                 done.set()
                 thread.join()
             rate = senders.statuses[200] * 512 / (time.monotonic() - began)
             memory = peak_memory(served.process.pid)
-    print(f"| {rounds * ROUND_SPANS:,} spans stored | Median | 95th percentile | Target |")
-    print("| --- | --- | --- | --- |")
+    columns = "Median | 95th percentile | First | CPU, median | CPU, first | Target"
+    print(f"| {rounds * ROUND_SPANS:,} spans stored | {columns} |")
+    print("| --- " * 7 + "|")
     for name, times in times_ms.items():
-        median, high = statistics.median(times), np.percentile(times, 95)
-        print(f"| {name} | {median:.0f} ms | {high:.0f} ms | {queries[name][0]} ms |")
-    print(f"| Spans taken meanwhile | {rate:,.0f} a second | | |")
-    print(f"| Peak memory | {memory / 1e6:,.0f} MB | | 500 MB |")
+        walls = statistics.median(times), np.percentile(times, 95), times[0]
+        figures = *walls, statistics.median(cpu_ms[name]), cpu_ms[name][0], queries[name][0]
+        print(f"| {name} | {' | '.join(f'{ms:,.0f} ms' for ms in figures)} |")
+    print(f"| Spans taken meanwhile | {rate:,.0f} a second | | | | | |")
+    print(f"| Peak memory | {memory / 1e6:,.0f} MB | | | | | 500 MB |")
 
 
 if __name__ == "__main__":

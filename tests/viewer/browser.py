@@ -1,6 +1,7 @@
 """Debian's Chromium, and what every view must keep to."""
 
 import contextlib
+import os
 from urllib.parse import urlsplit
 
 from axe_playwright_python.sync_playwright import Axe
@@ -9,15 +10,19 @@ from playwright.sync_api import expect, sync_playwright
 from tests.programs import free_port, program, running
 
 LAPTOP = {"width": 1366, "height": 800}
-PHONE = {"width": 390, "height": 844}
+PHONE = {"width": 320, "height": 640}
 
 expect.set_options(timeout=30_000)
 
 
 @contextlib.contextmanager
-def chromium():
+def launched():
+    """Set FIREFOX to the path of a stock Firefox to use that instead."""
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"))
+        if firefox := os.environ.get("FIREFOX"):
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=firefox)
+        else:
+            yield playwright.chromium.launch(executable_path=program("chromium"))
 
 
 @contextlib.contextmanager
@@ -70,6 +75,16 @@ def assert_accessible(page):
     assert findings == []
     overflow = page.evaluate("document.documentElement.scrollWidth - innerWidth")
     assert overflow <= 0, "the page scrolls sideways"
+
+
+def headline(page):
+    return page.get_by_role("heading", level=1)
+
+
+def opened(served, data, view="hosts"):
+    """The address of a view of a dropped file. More parameters may follow, after a `&`."""
+    dropped = served.http.post("/api/files", content=data).raise_for_status().json()
+    return f"{served.url}/#/{view}?file={dropped['id']}"
 
 
 def download(page, name):

@@ -2,13 +2,13 @@ import pytest
 
 from tests.collector.served import collector
 from tests.viewer import fleets
-from tests.viewer.browser import LAPTOP, Watch, chromium
+from tests.viewer.browser import LAPTOP, Watch, launched
 
 
 # Not for the session: Playwright keeps an event loop running, which would break other tests.
 @pytest.fixture(scope="module")
 def browser():
-    with chromium() as browser:
+    with launched() as browser:
         yield browser
 
 
@@ -25,7 +25,7 @@ def page(browser):
 
 @pytest.fixture(scope="session")
 def shop(tmp_path_factory):
-    """A collector that holds `fleets.shop`, as `.spans`, and a lost write and a failed call."""
+    """A collector that holds `fleets.shop`, as `.spans`, and `fleets.mishaps`."""
     with collector(tmp_path_factory.mktemp("shop"), "--alert-after", "0s") as served:
         served.spans, processes = fleets.shop()
         served.send(served.spans + fleets.mishaps(processes, served.spans[-9].end_ns))

@@ -4,7 +4,7 @@ import random
 import time
 
 from causaltrace.clocks.process import ProcessClock
-from tests.collector.served import CLIENT, MS, SERVER, Span, call
+from tests.collector.served import CLIENT, INTERNAL, MS, SERVER, Span, call
 
 OFFSETS_NS = {"payments-1": -100 * MS, "shipping-1": 2000 * MS}
 CHECKOUT = ["catalog-1", "search-1", "payments-1", "shipping-1"]
@@ -106,7 +106,7 @@ def large_fleet(size, skews_ns):
 
 
 def mishaps(processes, at_ns):
-    """A write on shipping-1 that a later one on catalog-1 loses to, and a call with no answer."""
+    """Two writes on shipping-1 that later ones lose to, and two calls with no answer."""
     first, second = processes["shipping-1"], processes["catalog-1"]
     spans = []
 
@@ -125,4 +125,45 @@ def mishaps(processes, at_ns):
     peer = {"http.request.method": "GET", "server.address": "mailer", "server.port": 80}
     failed = Span("web-1", at_ns, at_ns + 50 * MS, kind=CLIENT, name="GET", error=True)
     failed.attributes = peer | {"error.type": "ReadTimeout"}
-    return [*spans, failed]
+
+    # This one does not know of the first. Only the offsets show that it was made later.
+    key = {"causal.write.key": "cart/7"}
+    first.send(*event(first, "write", **key), "causal.mark")
+    at_ns += 20 * MS
+    processes["search-1"].send(*event(processes["search-1"], "write", **key), "causal.mark")
+
+    late = Span("web-1", at_ns, at_ns + 9 * MS, kind=CLIENT, name="POST", error=True)
+    late.attributes = peer | {"server.address": "127.0.0.1", "error.type": "ReadTimeout"}
+    served = Span("catalog-1", at_ns + MS, at_ns + 30 * MS, late.trace, parent=late.id, kind=SERVER)
+    served.name = "POST /refunds/{order}"
+    return [*spans, failed, late, served]
+
+
+def deploy(orders=600):
+    """Ten minutes of a shop. Halfway, version 2 of payments makes one query slow, and one fails."""
+    rng, spans = random.Random(1), []
+    first_ns = (time.time_ns() - 600_000 * MS) | 1
+    for number in range(orders):
+        version = "2.0" if number >= orders // 2 else "1.9"
+        route = rng.choice(["charge", "charge", "balance"])
+        slow = (version, route) == ("2.0", "charge")
+        query_ns = int(rng.lognormvariate(0, 0.3) * (120 if slow else 8) * MS)
+        at_ns = first_ns + number * 600_000 * MS // orders
+        path = [
+            ("web-1", SERVER, "POST /checkout" if route == "charge" else "GET /account"),
+            ("web-1", CLIENT, "POST"),
+            ("payments-1", SERVER, f"POST /{route}"),
+            ("payments-1", INTERNAL, "SELECT cards" if route == "charge" else "SELECT ledger"),
+        ]
+        trace, parent, failed = rng.getrandbits(128), 0, slow and rng.random() < 0.05
+        for depth, (host, kind, name) in enumerate(path):
+            start_ns = at_ns + depth * MS + OFFSETS_NS.get(host, 0)
+            span = Span(host, start_ns, start_ns + query_ns + 2 * (3 - depth) * MS, trace)
+            span.parent, span.kind, span.name, span.error = parent, kind, name, failed
+            span.resource = {"service.version": version} if host == "payments-1" else {}
+            if kind != INTERNAL:
+                span.attributes = {"http.response.status_code": 500 if failed else 200}
+            spans.append(span)
+            parent = span.id
+        spans += call("web-1", "catalog-1", at_ns=at_ns)
+    return spans

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.collector.served import serving
 from tests.programs import ROOT, eventually
-from tests.viewer.browser import chromium
+from tests.viewer.browser import launched
 
 IMAGES = ROOT / "docs" / "images"
 
@@ -14,7 +14,7 @@ IMAGES = ROOT / "docs" / "images"
 def found_every_offset(demo):
     report = demo.get("/api/report")
     behind = {host["host"] for host in report["hosts"] if (host["high_ns"] or 0) < 0}
-    return report["traces"] > 150 and behind == {"payments-1", "search-1"}
+    return report["traces"] > 150 and behind >= {"payments-1", "search-1", "reports-1"}
 
 
 def brisk_checkout(demo):
@@ -40,9 +40,11 @@ def capture(browser, name, address, theme="light", height=760, scale=1):
 
 def main():
     IMAGES.mkdir(exist_ok=True)
-    with serving("demo", stdout=subprocess.DEVNULL) as demo, chromium() as browser:
+    with serving("demo", stdout=subprocess.DEVNULL) as demo, launched() as browser:
         eventually(lambda: found_every_offset(demo), 180)
         capture(browser, "hosts", demo.url, height=720, scale=1.5)
+
+        capture(browser, "services", f"{demo.url}/#/services?service=catalog", height=1560)
 
         trace = brisk_checkout(demo)
         address = f"{demo.url}/#/traces/{trace['trace_id']}"

@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 from tests.collector.served import MS, calls, collector
@@ -28,6 +30,25 @@ def test_an_unanswered_request_shows_its_verdict(page, shop):
     expect(call.locator(".badge")).to_have_text("not seen")
     expect(call).to_contain_text("mailer:80")
     expect(call).to_contain_text("waited 50.0 ms")
+
+
+def test_a_request_that_was_handled_is_named_by_its_route(page, shop):
+    page.goto(f"{shop.url}/#/findings?verdict=handled_late")
+    call = page.get_by_label("Requests that got no reply").get_by_role("listitem")
+    expect(call.locator(".key")).to_have_text("POST /refunds/{order}")
+
+
+def test_an_inverted_write_gets_the_order_that_the_offsets_prove_even_after_a_failure(page, shop):
+    page.goto(f"{shop.url}/#/findings?kind=inverted")
+    page.route("**/api/order?*", lambda route: route.abort(), times=1)
+    page.get_by_role("link", name="Which came first?").click()
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    page.watch.allow("net::ERR_")
+    page.get_by_role("button", name="Compare").click()
+    answer = page.get_by_label("A and B are concurrent")
+    expect(answer).to_contain_text(
+        re.compile(r"In real time, A came before B, by at least (19|20)")
+    )
 
 
 def test_an_alerts_link_opens_it_with_its_proof(page, shop):

@@ -1,15 +1,14 @@
 import re
+import signal
 import time
+from xml.etree import ElementTree
 
 from playwright.sync_api import expect
 
-from tests.collector.served import MS, call, calls, collector
+from tests.collector.served import MS, call, calls, collector, protobuf
+from tests.programs import eventually, sample
 from tests.viewer import fleets
-from tests.viewer.browser import assert_accessible
-
-
-def headline(page):
-    return page.get_by_role("heading", level=1)
+from tests.viewer.browser import assert_accessible, download, headline, opened
 
 
 def test_the_page_follows_a_collector_from_empty_to_skewed_to_gone(page, empty):
@@ -32,8 +31,35 @@ def test_the_page_follows_a_collector_from_empty_to_skewed_to_gone(page, empty):
     expect(notices).to_contain_text("CAUSALTRACE_KEY")
     expect(notices).to_contain_text("dropped")
 
-    empty.process.terminate()
-    expect(page.get_by_role("alert")).to_contain_text("This is out of date")
+    # A refresh replaces neither the link that has the focus nor the proof that is being read.
+    page.get_by_role("link", name="See the proof").click()
+    proofs = page.get_by_label("Hops that prove it")
+    link, read = proofs.get_by_role("link").first, proofs.inner_text()
+    link.focus()
+    target = link.get_attribute("href")
+    empty.send(calls("web-1", "cache-1") + calls("web-1", "db-1", 300 * MS))
+    expect(page.get_by_role("button", name="Show newer proof")).to_be_visible()
+    assert proofs.inner_text() == read
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(f"{empty.url}/{target}")
+
+    page.keyboard.press("1")
+    expect(page.get_by_text("Live")).to_be_visible()
+    page.clock.install()
+    empty.process.send_signal(signal.SIGSTOP)
+    try:
+        eventually(lambda: page.clock.fast_forward(3000) or page.get_by_role("alert").count())
+        expect(page.get_by_role("alert")).to_have_text(re.compile(r"out of date.* \d+ s old"))
+        expect(page.get_by_text("Live")).to_have_count(0)
+    finally:
+        empty.process.send_signal(signal.SIGCONT)
+    expect(page.get_by_text("Live")).to_be_visible()
+
+    page.keyboard.press("3")
+    expect(page.get_by_text("None was found")).to_be_visible()
+    expect(page.locator(".loading")).to_have_count(0)
+    empty.process.kill()
+    expect(page.get_by_role("alert")).to_have_text(re.compile("out of date.* cannot be reached"))
     page.close()
     page.watch.allow("net::ERR_")
 
@@ -53,6 +79,40 @@ def test_a_clock_that_was_put_right_is_still_named_and_its_step_is_marked(page, 
         re.compile(r"step −(399|400)\.\d ms")
     )
     expect(page.locator(".band")).to_have_count(2)
+
+
+def test_no_band_is_drawn_across_an_hour_with_no_data(page, shop):
+    spans = [
+        span
+        for ago_ns in (0, 69 * 60_000 * MS)
+        for host in ("db-1", "cache-1")
+        for span in calls("web-1", host, ago_ns=ago_ns)
+    ]
+    page.goto(opened(shop, protobuf(spans), "hosts/db-1"))
+    expect(page.locator(".band")).to_have_count(2)
+    widths = page.locator(".band").evaluate_all("bands => bands.map(b => b.getBBox().width)")
+    assert max(widths) < 5
+
+    picture = ElementTree.parse(download(page, "Download as SVG")).getroot()
+    assert picture.find("{*}title").text == "The clock offset of db-1, in UTC"
+    assert "proven interval" in [text.text for text in picture.findall("{*}text")]
+
+
+def test_the_counts_of_a_real_file_add_up_and_its_unknown_hosts_have_a_reason(page, shop):
+    page.goto(opened(shop, sample("zipkin-smartthings-install.json").read_bytes()))
+    expect(page.locator(".heading")).to_contain_text("3 violations")
+    expect(page.locator(".heading")).to_contain_text("1 between hosts, and 2 within one host")
+    expect(page.locator(".hosts tbody td:last-child a").first).to_have_text("1")
+    expect(page.get_by_label("Reasons")).to_contain_text(re.compile(r"\d+ like it: .{40}"))
+
+
+def test_long_names_show_the_part_that_differs(page, shop):
+    names = [f"gke-prod-eu-west1-default-pool-{pool}-node-01" for pool in ("3f9a1c2b", "77d0e5aa")]
+    page.goto(opened(shop, protobuf([span for name in names for span in calls("web-1", name)])))
+    expect(page.locator(".node .lane-name")).to_contain_text(["3f9a", "77d0"])
+    for name in names:
+        cell = page.get_by_role("rowheader", name=name)
+        assert cell.evaluate("cell => cell.scrollWidth <= cell.clientWidth")
 
 
 def test_a_thousand_hosts_fit_one_short_page_with_the_worst_first(page, empty):

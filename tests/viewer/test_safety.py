@@ -38,6 +38,9 @@ def test_users_text_stays_text_on_the_page_and_in_svg(page, empty):
     page.keyboard.press("2")
     expect(page.locator(".results a").first).to_contain_text(MARKUP[:-1])
     assert_inert()
+    page.keyboard.press("s")
+    expect(page.locator(".figures tbody a").first).to_contain_text(MARKUP[:-1])
+    assert_inert()
 
 
 def test_signing_in_keeps_the_address_and_hides_the_token(page, tmp_path):
@@ -58,6 +61,13 @@ def test_signing_in_keeps_the_address_and_hides_the_token(page, tmp_path):
         held = "JSON.stringify([location.href, document.cookie, localStorage, sessionStorage])"
         assert token not in page.evaluate(held)
 
+        page.keyboard.press("1")
+        expect(page.get_by_text("OTEL_EXPORTER_OTLP_HEADERS")).to_be_visible()
+
+        page.route("**/api/session", lambda route: route.abort(), times=1)
+        page.get_by_label("Sign out").click()
+        expect(page.get_by_role("alert")).to_contain_text("You are still signed in")
+        page.watch.allow("net::ERR_")
         page.get_by_label("Sign out").click()
         expect(page.get_by_label("Token")).to_be_visible()
         page.reload()

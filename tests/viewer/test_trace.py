@@ -1,11 +1,19 @@
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
-from tests.collector.served import MS, Span
+from tests.collector.served import MS, Span, call, collector, protobuf
 from tests.viewer import fleets
-from tests.viewer.browser import assert_accessible, download
+from tests.viewer.browser import assert_accessible, download, opened
+
+
+@pytest.fixture(scope="module")
+def fed(tmp_path_factory):
+    """A collector to which each test may add traces of its own."""
+    with collector(tmp_path_factory.mktemp("fed")) as served:
+        yield served
 
 
 def checkout(shop):
@@ -96,6 +104,74 @@ def test_two_events_are_ordered_with_a_path_or_called_concurrent(page, shop):
     expect(page.get_by_role("heading", level=2)).to_have_text("A and B are concurrent")
 
 
+def failing_query():
+    """A request whose time goes, two levels down, to a query that fails."""
+    root = Span("web-1", 10**18 + 1, 10**18 + 100 * MS + 1, name="request")
+    spans = [root]
+    for name, inset_ns in ("handler", 5 * MS), ("query", 10 * MS):
+        ends = root.start_ns + inset_ns, root.end_ns - inset_ns
+        spans.append(Span("web-1", *ends, root.trace, parent=spans[-1].id, name=name))
+    spans[1].attributes = {"retry.cause": "Deadlock"}
+    spans[2].error, spans[2].message = True, "deadlock detected"
+    return protobuf(spans), f"traces/{root.trace_id}"
+
+
+def test_a_closed_row_carries_the_critical_path_and_the_errors_below_it(page, shop):
+    page.emulate_media(reduced_motion="reduce")
+    page.goto(opened(shop, *failing_query()))
+    row = page.get_by_role("treeitem", name="handler")
+    row.locator(".twisty").click()
+    expect(row.get_by_title("1 hidden span")).to_have_text("+1")
+    expect(row.get_by_role("img", name="1 hidden error")).to_be_visible()
+    assert (
+        row.locator(".critical").bounding_box()["width"]
+        == row.locator(".bar").bounding_box()["width"]
+    )
+
+
+def test_a_word_in_an_attribute_or_an_error_is_found_and_marked_in_both_views(page, shop):
+    page.goto(opened(shop, *failing_query()))
+    page.get_by_label("Find a span").fill("deadlock")
+    expect(page.get_by_text("2 matches")).to_be_visible()
+    expect(page.locator(".span.found")).to_contain_text(["handler", "query"])
+    page.get_by_role("link", name="Space-time").click()
+    assert page.locator("path.found").get_attribute("d").count("M") == 4
+
+
+def test_a_checkout_with_many_small_gaps_has_a_readable_axis(page, shop):
+    """Quick hops between stretches of work, and a message that waits in a queue."""
+    root = Span("web-1", 10**18 + 1, 10**18 + 130 * MS + 1)
+    spans = [
+        root,
+        Span("mail-1", root.end_ns + 400 * MS, root.end_ns + 401 * MS, root.trace, parent=root.id),
+    ]
+    for number in range(20):
+        asked, served = call("web-1", "db-1", at_ns=root.start_ns + (1 + 6 * number) * MS)
+        asked.trace, asked.parent, served.trace = root.trace, root.id, root.trace
+        spans += [asked, served]
+    page.goto(
+        opened(shop, protobuf(spans), f"traces/{root.trace_id}") + "&view=spacetime&time=corrected"
+    )
+    expect(page.locator(".ruler .tick.strong")).to_have_text([re.compile(r"\d+ ms")])
+    assert page.locator(".ruler .tick:not(.strong)").count() >= 5
+
+
+def test_a_link_to_a_span_keeps_to_corrected_time(page, shop):
+    address, served = checkout(shop)
+    page.goto(f"{address}?view=spacetime&time=corrected&a={served['payments-1'].span_id}:recv")
+    page.get_by_label("Events", exact=True).get_by_role("link", name="POST /payments").click()
+    expect(page.locator(".corner")).to_have_text("Corrected time")
+
+
+def test_a_trace_that_was_opened_before_its_last_span_came_is_updated(page, fed):
+    asked, served = call("web-1", "db-1", -100 * MS)
+    fed.send([asked])
+    page.goto(f"{fed.url}/#/traces/{asked.trace_id}")
+    expect(page.get_by_text("Nothing in this trace contradicts its clocks so far")).to_be_visible()
+    fed.send([served])
+    expect(page.get_by_text("Recorded time, with 1 violation")).to_be_visible()
+
+
 def test_the_download_keeps_every_nanosecond(page, shop):
     page.goto(checkout(shop)[0])
     document = json.loads(download(page, "Download as OTLP JSON").read_bytes())
@@ -108,17 +184,17 @@ def test_the_download_keeps_every_nanosecond(page, shop):
     assert sorted(starts) == sorted(span.start_ns for span in shop.spans[:9])
 
 
-def test_a_moment_is_shown_to_the_nanosecond(page, empty):
+def test_a_moment_is_shown_to_the_nanosecond(page, fed):
     span = Span("web-1", 1_800_000_000_123_456_789, 1_800_000_000_123_456_789 + MS)
-    empty.send([span])
-    page.goto(f"{empty.url}/#/traces/{span.trace_id}?span={span.span_id}")
+    fed.send([span])
+    page.goto(f"{fed.url}/#/traces/{span.trace_id}?span={span.span_id}")
     expect(page.get_by_label("Span", exact=True)).to_contain_text("08:00:00.123456789")
 
 
-def test_ten_thousand_spans_draw_only_the_rows_in_view(page, empty):
+def test_ten_thousand_spans_draw_only_the_rows_in_view(page, fed):
     spans = fleets.large_trace(10_000)
-    empty.send(spans)
-    page.goto(f"{empty.url}/#/traces/{spans[0].trace_id}")
+    fed.send(spans)
+    page.goto(f"{fed.url}/#/traces/{spans[0].trace_id}")
     expect(page.get_by_text("10,000 spans")).to_be_visible()
     page.get_by_role("tree").evaluate("tree => tree.scrollTo(0, tree.scrollHeight)")
     expect(page.locator("#span-9999")).to_be_in_viewport()
@@ -129,11 +205,11 @@ def test_ten_thousand_spans_draw_only_the_rows_in_view(page, empty):
     assert page.locator(".spacetime *").count() < 500
 
 
-def test_the_address_keeps_up_with_a_held_key(page, empty):
+def test_the_address_keeps_up_with_a_held_key(page, fed):
     spans = fleets.large_trace(400)
-    empty.send(spans)
-    drawn = empty.get(f"/api/traces/{spans[0].trace_id}")["spans"]
-    page.goto(f"{empty.url}/#/traces/{spans[0].trace_id}")
+    fed.send(spans)
+    drawn = fed.get(f"/api/traces/{spans[0].trace_id}")["spans"]
+    page.goto(f"{fed.url}/#/traces/{spans[0].trace_id}")
     page.get_by_role("tree").wait_for()
     # Chromium ignores all but 200 rewrites of the address in 10 s.
     page.evaluate("""async () => {

@@ -6,6 +6,13 @@ from playwright.sync_api import expect
 from tests.programs import ROOT, eventually
 from tests.viewer.browser import LAPTOP, PHONE, assert_accessible
 
+# The tabs, tools, names and figures that do not fit their boxes or the screen.
+CUT = """() => [...document.querySelectorAll(
+    ".sections, .toolbar > *, .toolbar .tools > *, h1, .span .label, tbody th, .figures td"
+)].filter(box => box.scrollWidth > box.clientWidth + 1
+    || box.getBoundingClientRect().right > innerWidth)
+  .map(box => box.textContent)"""
+
 
 def bar_left(page, name):
     return page.get_by_role("treeitem", name=name).locator(".bar").bounding_box()["x"]
@@ -60,10 +67,30 @@ def test_every_other_view_is_accessible_on_a_phone_in_the_dark(page, shop):
     page.set_viewport_size(PHONE)
     page.emulate_media(color_scheme="dark")
     eventually(lambda: shop.get("/api/alerts")["firing"])
-    for view, shown in ("search", ".results"), ("findings", ".parties"), ("alerts", ".alert"):
+    for view, shown in {
+        "search": ".results tbody tr",
+        "services?service=web": ".calls",
+        "findings": ".parties",
+        "alerts": ".alert",
+    }.items():
         page.goto(f"{shop.url}/#/{view}")
         expect(page.locator(shown).first).to_be_visible()
         assert_accessible(page)
+        assert page.evaluate(CUT) == []
+
+
+def test_a_phone_shows_whole_names_and_keeps_answers_in_view(page, shop):
+    page.set_viewport_size(PHONE)
+    page.goto(f"{shop.url}/#/search")
+    expect(page.get_by_role("heading", name=re.compile(r"\d traces"))).to_be_in_viewport()
+    page.goto(f"{shop.url}/#/traces/{shop.spans[0].trace_id}")
+    page.get_by_role("treeitem", name="POST /catalog").click()
+    assert page.evaluate(CUT) == []
+    page.get_by_role("link", name="Space-time").click()
+    page.get_by_role("link", name="Compare with another event").click()
+    page.keyboard.press("ArrowDown")
+    expect(page.get_by_role("heading", name="A and B are concurrent")).to_be_in_viewport()
+    assert page.evaluate(CUT) == []
 
 
 def test_the_documented_keys_are_those_of_the_help_dialog(page, shop):

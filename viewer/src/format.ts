@@ -38,6 +38,26 @@ export function round(ns: number): string {
     .replace(". ", " ");
 }
 
+const TYPED_UNITS = new Map([...UNITS, ["us", 1e3], ["m", 60e9]]);
+
+/** A duration as people type one. Throws an error that says what is wrong with it. */
+export function nanoseconds(text?: string): number | undefined {
+  if (!text) return undefined;
+  const [, amount, unit] = text.match(/^(\d*\.?\d+)\s*(\S+)$/) ?? [];
+  const ns = Math.round(Number(amount) * (TYPED_UNITS.get(unit) ?? Number.NaN));
+  if (ns > 100 * 86_400e9) throw new Error(`“${text}” is more than 100 days, which is the most.`);
+  if (ns >= 0) return ns;
+  throw new Error(`“${text}” is not a duration. Write it like 500us, 20ms or 1.5s.`);
+}
+
+/** The same for a date and time in UTC. */
+export function instant(text?: string): bigint | undefined {
+  if (!text) return undefined;
+  const ms = Date.parse(`${text}Z`);
+  if (ms >= 0 && ms < Date.UTC(2200, 0)) return BigInt(ms) * 1_000_000n;
+  throw new Error(`“${text}” is not a date and time from 1970 to 2199.`);
+}
+
 export function signed(ns: number, write: (ns: number) => string = duration): string {
   return `${ns > 0 ? "+" : ""}${write(ns)}`;
 }

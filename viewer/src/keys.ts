@@ -4,6 +4,7 @@ import { useLayoutEffect } from "preact/hooks";
 export const KEYS = {
   help: { keys: ["?"], does: "Show these keys" },
   hosts: { keys: ["1"], does: "Go to hosts" },
+  services: { keys: ["s"], does: "Go to services" },
   search: { keys: ["2"], does: "Go to search" },
   findings: { keys: ["3"], does: "Go to findings" },
   alerts: { keys: ["4"], does: "Go to alerts" },
@@ -38,7 +39,7 @@ export function useKeys(handlers: Partial<Record<Action, () => void>>): void {
       const chord = event.ctrlKey || event.metaKey || event.altKey;
       if (chord && !event.getModifierState("AltGraph")) return;
       const target = event.target as HTMLElement;
-      if (target.closest("input:not([type=checkbox]), dialog")) {
+      if (target.closest("input:not([type=checkbox]), select, dialog")) {
         if (event.key === "Escape") target.blur();
         return;
       }

@@ -16,7 +16,7 @@ let unwritten: string | null = null;
 let resting = false;
 
 function rewrite(): void {
-  if (unwritten !== null) history.replaceState(null, "", unwritten);
+  if (unwritten !== null) history.replaceState(history.state, "", unwritten);
   resting = unwritten !== null;
   unwritten = null;
   if (resting) setTimeout(rewrite, REWRITE_MS);
@@ -61,7 +61,12 @@ export function visit(address: string): void {
 
 /** Changes this view without a new history entry, for steps too small for Back to retrace. */
 export function adjust(parameters: Parameters): void {
-  unwritten = amended(parameters);
+  redirect(amended(parameters));
+}
+
+/** Shows another address in place of this one. */
+export function redirect(address: string): void {
+  unwritten = address;
   if (!resting) rewrite();
   dispatchEvent(new HashChangeEvent("hashchange"));
 }

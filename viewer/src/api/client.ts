@@ -9,15 +9,21 @@ const api = createClient<paths>({ baseUrl });
 /** The collector wants a token. */
 export class SignedOut extends Error {}
 
+/** The collector itself gave no answer. */
+export class Unreachable extends Error {}
+
 async function answer<T>(call: Promise<{ data?: T; error?: unknown; response: Response }>) {
   const { data, error, response } = await call.catch(() => {
-    throw new Error("The collector cannot be reached.");
+    throw new Unreachable("The collector cannot be reached.");
   });
   if (response.ok) return data as T;
   const detail = (error as { detail?: unknown } | undefined)?.detail;
-  const message =
-    typeof detail === "string" ? detail : `The collector answered ${response.status}.`;
-  throw response.status === 401 ? new SignedOut(message) : new Error(message);
+  if (typeof detail === "string") {
+    throw response.status === 401 ? new SignedOut(detail) : new Error(detail);
+  }
+  // A proxy in front of it makes these up.
+  const Failure = response.status > 500 ? Unreachable : response.status === 401 ? SignedOut : Error;
+  throw new Failure(`The collector answered ${response.status}.`);
 }
 
 const inFile = <Q extends object>(query: Q) => ({ file: currentRoute().query.file, ...query });
@@ -26,7 +32,7 @@ type QueryOf<P extends keyof paths> = paths[P] extends { get: { parameters: { qu
   ? NonNullable<Q>
   : never;
 
-export type SearchQuery = QueryOf<"/api/search">;
+export type PlotQuery = QueryOf<"/api/search/plot">;
 
 export const readReport = () =>
   answer(api.GET("/api/report", { params: { query: inFile({ limit: 0 }) } }));
@@ -36,8 +42,28 @@ export const readHost = (name: string) =>
 
 export const readFacets = () => answer(api.GET("/api/facets", { params: { query: inFile({}) } }));
 
-export const readSearch = (query: SearchQuery) =>
+export const readSearch = (query: QueryOf<"/api/search">) =>
   answer(api.GET("/api/search", { params: { query: inFile(query) } }));
+
+export const readPlot = (query: PlotQuery) =>
+  answer(api.GET("/api/search/plot", { params: { query: inFile(query) } }));
+
+export const readServices = (query: QueryOf<"/api/services">) =>
+  answer(api.GET("/api/services", { params: { query: inFile(query) } }));
+
+export const readCalls = (query: QueryOf<"/api/services/calls">) =>
+  answer(api.GET("/api/services/calls", { params: { query: inFile(query) } }));
+
+export const locate = (text: string) =>
+  answer(api.GET("/api/locate", { params: { query: inFile({ text }) } }));
+
+/** `_spans` is how many the trace has, so that it is searched again when it grows. */
+export const findInTrace = (trace_id: string, word: string[], _spans: number) =>
+  answer(
+    api.GET("/api/traces/{trace_id}/find", {
+      params: { path: { trace_id }, query: inFile({ word }) },
+    }),
+  );
 
 export const readTrace = (trace_id: string) =>
   answer(api.GET("/api/traces/{trace_id}", { params: { path: { trace_id }, query: inFile({}) } }));
@@ -49,7 +75,7 @@ export const readSpan = (trace_id: string, span_id: string) =>
     }),
   );
 
-export const readCone = (trace_id: string, event: string) =>
+export const readCone = (trace_id: string, event: string, _spans: number) =>
   answer(
     api.GET("/api/traces/{trace_id}/cone", {
       params: { path: { trace_id }, query: inFile({ event }) },

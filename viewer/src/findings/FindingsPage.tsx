@@ -1,3 +1,4 @@
+import type { ComponentChildren } from "preact";
 import { readFindings } from "../api/client";
 import { useResource } from "../api/resource";
 import type { Findings, Place, Unanswered, WriteFinding } from "../api/types";
@@ -5,6 +6,7 @@ import { capital, count, duration, moment } from "../format";
 import { Badge, type Tone } from "../parts/Badge";
 import { Choice } from "../parts/Choice";
 import { Heading } from "../parts/Heading";
+import { Newer, useHeld } from "../parts/held";
 import { Loaded } from "../parts/Loaded";
 import { HostLink, TraceLink } from "../parts/links";
 import { Pager, paging } from "../parts/Pager";
@@ -47,7 +49,7 @@ function WriteItem({ write }: { write: WriteFinding }) {
     `at ${moment(at_ns, 3).slice(11)} by ${judged_by === "at" ? "its at= time" : "its clock"}`;
   const [a, b] = [other, write].map(({ trace_id, span_id }) => `${trace_id}/${span_id}`);
   return (
-    <li>
+    <>
       <p class="tools">
         <Badge tone={TONES[write.kind]}>{write.kind}</Badge>
         <code class="key">{write.key}</code>
@@ -60,19 +62,18 @@ function WriteItem({ write }: { write: WriteFinding }) {
         <Party part="Would lose" place={write} note={dated(write)} />
         <Party part="Would win" place={other} note={dated(other)} />
       </dl>
-    </li>
+    </>
   );
 }
 
 function UnansweredItem({ call }: { call: Unanswered }) {
   return (
-    <li>
+    <>
       <p class="tools">
         <Badge tone={TONES[call.verdict]}>{words(call.verdict)}</Badge>
         {call.handled_twice && <Badge tone="bad">handled twice</Badge>}
-        <code class="key">
-          {call.name} {call.peer}
-        </code>
+        <code class="key">{call.route ?? `${call.name} ${call.peer}`}</code>
+        {call.route && <span class="hint">at {call.peer}</span>}
         <span class="hint push">{moment(call.at_ns)}</span>
       </p>
       <p>{call.text}</p>
@@ -87,7 +88,28 @@ function UnansweredItem({ call }: { call: Unanswered }) {
           />
         ))}
       </dl>
-    </li>
+    </>
+  );
+}
+
+/** New findings come first, and would push away the one that is being read. So they wait. */
+function Items<T extends Place>(props: { latest: T[]; children: (item: T) => ComponentChildren }) {
+  const id = ({ trace_id, span_id }: Place) => trace_id + span_id;
+  const [held, update] = useHeld(props.latest, props.latest.length > 0);
+  const now = new Map(props.latest.map((item) => [id(item), item]));
+  const waiting = held.map(id).join() !== [...now.keys()].join();
+  if (held.length === 0) return null;
+  return (
+    <>
+      <Newer waiting={waiting} onClick={update}>
+        Show newer findings
+      </Newer>
+      <ul class="items">
+        {held.map((item) => (
+          <li key={id(item)}>{props.children(now.get(id(item)) ?? item)}</li>
+        ))}
+      </ul>
+    </>
   );
 }
 
@@ -128,13 +150,7 @@ function Writes({ counts, query, live }: Props) {
       tools={choice}
     >
       <Loaded from={found}>
-        {({ writes }) => (
-          <ul class="items">
-            {writes.map((write) => (
-              <WriteItem key={write.trace_id + write.span_id} write={write} />
-            ))}
-          </ul>
-        )}
+        {({ writes }) => <Items latest={writes}>{(write) => <WriteItem write={write} />}</Items>}
       </Loaded>
       {counts.writes_examined === 0 && (
         <p class="empty">
@@ -160,11 +176,7 @@ function Calls({ counts, query, live }: Props) {
     >
       <Loaded from={found}>
         {({ unanswered }) => (
-          <ul class="items">
-            {unanswered.map((call) => (
-              <UnansweredItem key={call.trace_id + call.span_id} call={call} />
-            ))}
-          </ul>
+          <Items latest={unanswered}>{(call) => <UnansweredItem call={call} />}</Items>
         )}
       </Loaded>
       {total === 0 && <p class="empty">None was found.</p>}

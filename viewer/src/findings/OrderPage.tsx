@@ -3,6 +3,8 @@ import { readOrder } from "../api/client";
 import { useResource } from "../api/resource";
 import type { Order, Waypoint } from "../api/types";
 
+import { duration } from "../format";
+import { Callout } from "../parts/Callout";
 import { Field, Form } from "../parts/Form";
 import { Heading } from "../parts/Heading";
 import { Loaded } from "../parts/Loaded";
@@ -33,12 +35,18 @@ function Stop({ at, letter }: { at: Waypoint; letter?: string }) {
   );
 }
 
-function Answer({ order: { order, a, b, path, text } }: { order: Order }) {
+function Answer({ order: { order, a, b, path, text, in_time } }: { order: Order }) {
   const letter = (stop: Waypoint) =>
     "AB"[[a, b].findIndex((end) => end.trace_id === stop.trace_id && end.event === stop.event)];
-  const ends = order === "after" ? [b, a] : [a, b];
+  const ends = (in_time?.order ?? order) === "after" ? [b, a] : [a, b];
   return (
     <Panel title={VERDICTS[order]} hint={text}>
+      {in_time && (
+        <Callout tone="plain">
+          <b>In real time, {in_time.order === "before" ? "A came before B" : "B came before A"}</b>,
+          by at least {duration(in_time.by_ns)}: the proven offsets of their clocks show that.
+        </Callout>
+      )}
       <ol class={path.length ? "chain body" : "chain unlinked body"}>
         {(path.length ? path : ends).map((stop, index) => (
           <Stop key={index} at={stop} letter={letter(stop)} />
@@ -55,11 +63,11 @@ export function OrderPage({ query }: Route) {
     <>
       <Heading title="Which came first?">
         Name two events or spans, from one trace or two: a span id, TRACE/SPAN, or the value of a
-        causal-hlc header.
+        traceparent or causal-hlc header.
       </Heading>
-      <Form section="order" submit="Compare" query={query}>
-        <Field name="a" label="A" value={a} wide required />
-        <Field name="b" label="B" value={b} wide required />
+      <Form section="order" submit="Compare" query={query} onRepeat={order.retry}>
+        <Field name="a" label="A" wide required />
+        <Field name="b" label="B" wide required />
       </Form>
       {a && b && <Loaded from={order}>{(data) => <Answer order={data} />}</Loaded>}
     </>

@@ -42,9 +42,14 @@ function verticalScale(history: Reading[]) {
   return { y, ticks: landmarks(y, 26).filter((ns) => ns >= from && ns <= to), write: round };
 }
 
-/** Readings with no step between them, so that the band never slopes across a jump. */
+/** Nothing is proven of a silence longer than this, or than this share of the whole history. */
+const [SILENCE_MS, SILENT_SHARE] = [300_000, 0.01];
+
+/** Readings with no step or silence between them, so that the band claims nothing across one. */
 function runs({ history, steps }: HostDetail): Reading[][] {
   const result: Reading[][] = [];
+  const times = history.map(({ at_ns }) => milliseconds(at_ns));
+  const longest = Math.max(SILENCE_MS, (Math.max(...times) - Math.min(...times)) * SILENT_SHARE);
   history.forEach((reading, index) => {
     const jumped = steps.some(({ after_ns, before_ns }) => {
       const middle = (BigInt(after_ns) + BigInt(before_ns)) / 2n;
@@ -52,7 +57,8 @@ function runs({ history, steps }: HostDetail): Reading[][] {
         index > 0 && BigInt(history[index - 1].at_ns) < middle && middle <= BigInt(reading.at_ns)
       );
     });
-    if (index === 0 || jumped) result.push([]);
+    if (index === 0 || jumped || Math.abs(times[index] - times[index - 1]) > longest)
+      result.push([]);
     result.at(-1)?.push(reading);
   });
   return result;
@@ -82,7 +88,11 @@ function Chart({ host, threshold, width }: { host: HostDetail; threshold: number
     (reading) => reading.offset_ns !== null && (twoSided(reading) || !anyTwoSided),
   );
   const points = history.map((each) => ({ x: across(each), y: (top(each) + bottom(each)) / 2 }));
-  const whiskers = history
+  const unbroken = runs(host);
+  // A run too short to have a band would otherwise not show.
+  const whiskers = unbroken
+    .filter((run) => history.length < 40 || across(run[run.length - 1]) - across(run[0]) < 3)
+    .flat()
     .filter(bounded)
     .map((each) => `M${across(each)} ${top(each)}V${bottom(each)}`);
 
@@ -115,18 +125,21 @@ function Chart({ host, threshold, width }: { host: HostDetail; threshold: number
             </text>
           </g>
         ))}
-        {x.ticks(Math.max(2, width / 150)).map((date) => (
-          <text key={+date} class="tick middle" x={x(date)} y={HEIGHT - 9}>
-            {clockTick(date, last - first)}
-          </text>
-        ))}
-        {runs(host).map((run) => (
+        {x
+          .ticks(Math.max(2, width / 150))
+          .filter((date) => x(date) < width - 28)
+          .map((date) => (
+            <text key={+date} class="tick middle" x={x(date)} y={HEIGHT - 9}>
+              {clockTick(date, last - first)}
+            </text>
+          ))}
+        {unbroken.map((run) => (
           <g key={run[0].at_ns}>
             <path class="band" d={band(run) ?? ""} />
             <path class="trend" d={estimate(run) ?? ""} />
           </g>
         ))}
-        {history.length < 40 && <path class="whisker" d={whiskers.join("")} />}
+        <path class="whisker" d={whiskers.join("")} />
         {steps.map((step) => {
           const at = (x(milliseconds(step.after_ns)) + x(milliseconds(step.before_ns))) / 2;
           return (
@@ -157,8 +170,22 @@ export function History({ host, threshold }: { host: HostDetail; threshold: numb
   return (
     <Panel
       title="Offset over time"
-      hint="The band is the proven interval and the line the estimate. Times are UTC."
-      tools={drawable && <SvgDownload figure={ref} name="offset" />}
+      hint="The band is the proven interval and the line the estimate. They break where nothing was measured. Times are UTC."
+      tools={
+        drawable && (
+          <SvgDownload
+            figure={ref}
+            name="offset"
+            title={`The clock offset of ${host.host}, in UTC`}
+            legend={{
+              ".band": "proven interval",
+              ".trend": "estimate",
+              ".step": "step",
+              ".tolerance": "within the threshold",
+            }}
+          />
+        )
+      }
     >
       <div class="chart" ref={ref}>
         {!drawable && <p class="empty">No evidence bounds this clock yet.</p>}

@@ -1,24 +1,26 @@
-import { line as curve, curveBasis } from "d3-shape";
 import { useMemo, useRef } from "preact/hooks";
 import type { Host, Link } from "../api/types";
-import { count, list, percent, shorten } from "../format";
+import { count, list, percent } from "../format";
 import { STATUS_TONES } from "../parts/Badge";
+import { abbreviator } from "../parts/names";
 import { Panel } from "../parts/Panel";
+import { NODE, type Placement, place, smooth } from "../parts/placement";
 import { SvgDownload } from "../parts/SvgDownload";
 import { arrow, type Point } from "../parts/shapes";
 import { href } from "../route";
-import { graphOf, type MapLine, type MapNode, NODE, type Placement, place } from "./graph";
+import { graphOf, type MapLine, type MapNode } from "./graph";
 import { offsetInWords } from "./HostTable";
 
-const smooth = curve<Point>(
-  ({ x }) => x,
-  ({ y }) => y,
-).curve(curveBasis);
+const PILL = { width: 44, height: 8 };
 
-function Node({ node: { hosts, grouped }, at }: { node: MapNode; at: Point }) {
+const nameOf = ({ hosts: [first], grouped }: MapNode) =>
+  grouped ? list(first.services) : first.host;
+
+function Node({ node, at, label }: { node: MapNode; at: Point; label: string }) {
+  const { hosts, grouped } = node;
   const [first] = hosts;
   const single = !grouped;
-  const name = single ? first.host : list(first.services);
+  const name = nameOf(node);
   const status = hosts.every((host) => host.status === first.status) ? first.status : "unknown";
   const note = single
     ? `${status === "skewed" ? "⚠\ufe0e " : ""}${offsetInWords(first)}`
@@ -33,7 +35,7 @@ function Node({ node: { hosts, grouped }, at }: { node: MapNode; at: Point }) {
         <title>{`${name} (${list(first.services)})`}</title>
         <rect {...NODE} rx={8} />
         <text class="lane-name" x={11} y={19}>
-          {shorten(name, 18)}
+          {label}
         </text>
         <text class="tick" x={11} y={35}>
           {note}
@@ -68,7 +70,14 @@ export function HostMap({ hosts, links }: { hosts: Host[]; links: Link[] }) {
   const figure = useRef<HTMLDivElement>(null);
   const graph = useMemo(() => graphOf(hosts, links), [hosts, links]);
   const shape = JSON.stringify(graph.lines.map(({ from, to }) => [from, to]));
-  const placement = useMemo(() => place(graph), [shape]);
+  const placement = useMemo(() => {
+    const lines = graph.lines.map((line) => ({
+      ...line,
+      label: line.violations ? PILL : undefined,
+    }));
+    return place({ ...graph, lines }, Math.min(1400, innerWidth * 1.2));
+  }, [shape]);
+  const short = abbreviator(graph.nodes.map(nameOf), 17);
   if (graph.lines.length === 0) return null;
   const { width, height, centres, routes } = placement;
   return (
@@ -79,7 +88,18 @@ export function HostMap({ hosts, links }: { hosts: Host[]; links: Link[] }) {
         graph.nodes.some((node) => node.grouped) && " Hosts are grouped by service, unless skewed.",
         graph.partial && " Only the most contradicted and the busiest links are drawn.",
       ]}
-      tools={<SvgDownload figure={figure} name="hosts" />}
+      tools={
+        <SvgDownload
+          figure={figure}
+          name="hosts"
+          title="Who talks to whom"
+          legend={{
+            ".hop.shaft": "calls",
+            ".violated.shaft": "calls of which that share arrived before they were sent",
+            ".node.bad rect": "a host whose clock is wrong",
+          }}
+        />
+      }
     >
       <div class="map" ref={figure}>
         <svg
@@ -97,7 +117,7 @@ export function HostMap({ hosts, links }: { hosts: Host[]; links: Link[] }) {
               <Line key={index} {...drawn} />
             ))}
           {graph.nodes.map((node, index) => (
-            <Node key={node.id} node={node} at={centres[index]} />
+            <Node key={node.id} node={node} at={centres[index]} label={short(nameOf(node))} />
           ))}
         </svg>
       </div>

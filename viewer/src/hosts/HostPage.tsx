@@ -12,7 +12,7 @@ import { Panel } from "../parts/Panel";
 import { useSize } from "../parts/size";
 import { href } from "../route";
 import { History } from "./History";
-import { basis, formerSkew, lastSpell, offsetInWords } from "./HostTable";
+import { basis, claimOf, formerSkew, lastSpell, offsetInWords } from "./HostTable";
 import { Notices } from "./Notices";
 import { beyond, OffsetAxis, OffsetBar, offsetScale } from "./OffsetPlot";
 import { Proofs } from "./Proofs";
@@ -69,7 +69,8 @@ function claim({ synchronised, error_ns }: NonNullable<HostDetail["kernel"]>): s
 
 function HostView({ host, report }: { host: HostDetail; report: Report }) {
   const slew = host.slews.at(-1);
-  const searching = (violations?: number) => href("search", "", { host: host.host, violations });
+  const searching = (violations?: number) =>
+    href("search", "", { host: host.host, violations, last: violations && "all" });
   return (
     <>
       <Heading
@@ -113,7 +114,7 @@ function HostView({ host, report }: { host: HostDetail; report: Report }) {
           title="Proof"
           hint="No message arrives before it is sent, so each hop bounds the clock."
         >
-          <Proofs proofs={host.proof} />
+          <Proofs proofs={host.proof} about={claimOf(host)} />
         </Panel>
       )}
       <History host={host} threshold={report.threshold_ns} />

@@ -1,5 +1,5 @@
 import type { Host, Reading, Report } from "../api/types";
-import { aheadOrBehind, count, duration, interval, list, moment, percent } from "../format";
+import { aheadOrBehind, count, duration, interval, list, moment } from "../format";
 import { STATUS_TONES, StatusBadge } from "../parts/Badge";
 import { HostLink } from "../parts/links";
 import { useSize } from "../parts/size";
@@ -16,6 +16,16 @@ function provenOffset({ offset_ns, low_ns, high_ns }: Omit<Reading, "at_ns">): s
 
 export function offsetInWords(host: Host): string {
   return provenOffset(host) ?? (host.status === "ok" ? "on time" : "not proven");
+}
+
+/** What a host's proof is of. It changes with the verdict, and not with each new measurement. */
+export function claimOf({ status, since_ns, steps, offset_ns }: Host): unknown {
+  return [
+    status,
+    status === "skewed" && Math.sign(offset_ns ?? 0),
+    Boolean(since_ns),
+    steps.length,
+  ];
 }
 
 /** For whoever arrives after the clock was put right, and wonders what distorted the traces. */
@@ -95,13 +105,13 @@ export function HostTable({ hosts, report }: Props) {
             </td>
             <td>
               {host.violations ? (
-                <a href={href("search", "", { host: host.host, violations: 1 })}>
-                  {percent(host.violations, Math.max(host.edges, host.violations))}
+                <a href={href("search", "", { host: host.host, violations: 1, last: "all" })}>
+                  {host.violations.toLocaleString("en")}
                 </a>
               ) : (
                 <span class="hint">none</span>
               )}
-              <small>of {count(host.edges, "message")}</small>
+              <small>in {count(host.edges, "message")}</small>
             </td>
           </tr>
         ))}

@@ -1,6 +1,7 @@
 import type { Report, Status } from "../api/types";
 import { Choice } from "../parts/Choice";
 import { Finder } from "../parts/Finder";
+import { useHeld } from "../parts/held";
 import { Pager, pageOf, paging } from "../parts/Pager";
 import { Panel } from "../parts/Panel";
 import { adjust, amended, type Route } from "../route";
@@ -16,15 +17,20 @@ const PAGE = 20;
 interface Props {
   report: Report;
   live: boolean;
+  needsToken: boolean;
   query: Route["query"];
 }
 
-export function HostsPage({ report, live, query }: Props) {
-  const { hosts, notices } = report;
+export function HostsPage({ report, live, needsToken, query }: Props) {
+  const { notices } = report;
+  // Estimates waver, and rows must not change places with them. Only a new verdict sorts again.
+  const byName = new Map(report.hosts.map((host) => [host.host, host]));
+  const verdicts = report.hosts.map(({ host, status }) => `${status} ${host}`).sort();
+  const hosts = useHeld([...byName.keys()], verdicts)[0].flatMap((name) => byName.get(name) ?? []);
   if (hosts.length === 0) {
     return (
       <>
-        <Welcome />
+        <Welcome needsToken={needsToken} />
         <Notices notices={notices} />
       </>
     );
@@ -43,10 +49,10 @@ export function HostsPage({ report, live, query }: Props) {
   }));
   return (
     <>
-      <Verdict report={report} live={live} />
+      <Verdict report={{ ...report, hosts }} live={live} />
       <Panel
         title="Clock offsets"
-        hint="Worst first, on a logarithmic scale."
+        hint="Worst first, on a logarithmic scale. A violation between two hosts counts for both."
         tools={
           <>
             <Choice label="Status" chosen={query.status ?? ""} options={options} />

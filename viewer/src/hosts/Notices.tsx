@@ -7,8 +7,8 @@ export function Notices({ notices }: { notices: Notice[] }) {
   return (
     <Panel title="What limits the evidence">
       <ul class="items">
-        {notices.map(({ code, text, remedy, hosts }) => (
-          <li key={`${code} ${text}`}>
+        {notices.map(({ code, text, remedy, hosts }, index) => (
+          <li key={`${code} ${index}`}>
             <p>
               <b>{capital(text)}</b>{" "}
               {hosts.length > 0 && <span class="hint">{list(hosts, 5)}</span>}

@@ -1,7 +1,7 @@
 import { Heading } from "../parts/Heading";
 import { Panel } from "../parts/Panel";
 
-export function Welcome() {
+export function Welcome({ needsToken }: { needsToken: boolean }) {
   const endpoint = new URL(".", location.href).href.replace(/\/$/, "");
   return (
     <>
@@ -17,7 +17,14 @@ export function Welcome() {
       >
         <pre>
           {`export OTEL_EXPORTER_OTLP_ENDPOINT=${endpoint}\nexport OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf`}
+          {needsToken && '\nexport OTEL_EXPORTER_OTLP_HEADERS="authorization=Bearer%20$TOKEN"'}
         </pre>
+        {needsToken && (
+          <p class="body">
+            This collector needs a token. Set <code>TOKEN</code> to its{" "}
+            <code>CAUSALTRACE_WRITE_TOKEN</code> or its <code>CAUSALTRACE_TOKEN</code> first.
+          </p>
+        )}
       </Panel>
       <Panel title="Or look at traces you already have">
         <p class="body">Drop an OTLP, Jaeger, Zipkin or Tempo file anywhere on this page.</p>

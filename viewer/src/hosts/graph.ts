@@ -1,10 +1,7 @@
-/** Who talks to whom, reduced until it can be read, and laid out. */
-import dagre from "@dagrejs/dagre";
+/** Who talks to whom, reduced until it can be read. */
 import type { Host, Link } from "../api/types";
 import { list } from "../format";
-import type { Point } from "../parts/shapes";
 
-export const NODE = { width: 156, height: 46 };
 const MOST_SINGLE = 24;
 const MOST_NODES = 40;
 const MOST_LINES = 48;
@@ -77,53 +74,5 @@ export function graphOf(hosts: Host[], links: Link[]): Graph {
       .sort((a, b) => (a.id < b.id ? -1 : 1)),
     lines: lines.sort((a, b) => (a.from + a.to < b.from + b.to ? -1 : 1)),
     partial: lines.length < pairs.size,
-  };
-}
-
-export interface Placement {
-  width: number;
-  height: number;
-  /** In the order of the graph's nodes and lines. */
-  centres: Point[];
-  routes: { points: Point[]; label: Point }[];
-}
-
-/** From left to right, unless that is too wide for a laptop and downwards is narrower. */
-export function place(graph: Graph): Placement {
-  const across = placed(graph, "LR");
-  if (across.width <= 1400) return across;
-  const down = placed(graph, "TB");
-  return down.width < across.width ? down : across;
-}
-
-function placed({ nodes, lines }: Graph, rankdir: "LR" | "TB"): Placement {
-  const graph = new dagre.graphlib.Graph();
-  graph.setGraph({
-    rankdir,
-    nodesep: 18,
-    ranksep: rankdir === "LR" ? 64 : 40,
-    edgesep: 10,
-    marginx: 16,
-    marginy: 16,
-  });
-  const names = new Map(nodes.map(({ id }, index) => [id, `n${index}`]));
-  const ends = ({ from, to }: MapLine) => ({ v: names.get(from) ?? "", w: names.get(to) ?? "" });
-  for (const name of names.values()) graph.setNode(name, { ...NODE });
-  for (const line of lines)
-    graph.setEdge(ends(line), {
-      width: rankdir === "LR" || line.violations ? 44 : 4,
-      height: 8,
-      labelpos: "c",
-    });
-  dagre.layout(graph);
-  const { width = 0, height = 0 } = graph.graph();
-  return {
-    width,
-    height,
-    centres: [...names.values()].map((name) => graph.node(name)),
-    routes: lines.map((line) => {
-      const { points, x, y } = graph.edge(ends(line));
-      return { points, label: { x, y } };
-    }),
   };
 }

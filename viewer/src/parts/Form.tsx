@@ -1,31 +1,65 @@
 import type { ComponentChildren } from "preact";
-import { href, type Route, visit } from "../route";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { currentRoute, href, type Route, visit } from "../route";
 
 interface FormProps {
   section: string;
   query: Route["query"];
   submit: string;
-  onSubmit?: () => void;
+  /** Called when the same form is sent again, which changes no address. */
+  onRepeat?: () => void;
+  /** Whether some fields are `rare`. A narrow screen then shows those only on request. */
+  folds?: boolean;
   children: ComponentChildren;
 }
 
-/** Its fields become the view's address. It starts afresh whenever the address changes. */
-export function Form({ section, query, submit, onSubmit, children }: FormProps) {
+/** Its fields become the view's address, and are filled in from it. */
+export function Form({ section, query, submit, onRepeat, folds, children }: FormProps) {
+  const form = useRef<HTMLFormElement>(null);
+  const sent = useRef("");
+  const [unfolded, setUnfolded] = useState(false);
+  const here = () => href(section, "", currentRoute().query);
+
+  useLayoutEffect(() => {
+    // After sending, the fields are right already, and may be being typed in.
+    const own = sent.current === here();
+    sent.current = "";
+    if (own) return;
+    for (const field of form.current?.querySelectorAll<HTMLInputElement>("[name]") ?? []) {
+      if (field.type === "checkbox") field.checked = Boolean(query[field.name]);
+      else field.value = query[field.name] ?? "";
+    }
+  }, [JSON.stringify(query)]);
+
   function send(event: SubmitEvent) {
     event.preventDefault();
     const fields = [...new FormData(event.currentTarget as HTMLFormElement)];
-    visit(
-      href(
-        section,
-        "",
-        Object.fromEntries(fields.map(([name, value]) => [name, `${value}`.trim()])),
-      ),
+    const address = href(
+      section,
+      "",
+      Object.fromEntries(fields.map(([name, value]) => [name, `${value}`.trim()])),
     );
-    onSubmit?.();
+    if (address === here()) onRepeat?.();
+    else {
+      sent.current = address;
+      visit(address);
+    }
+    // On a phone, the whole form would fill the screen and hide its answer.
+    setUnfolded(false);
   }
   return (
-    <form key={JSON.stringify(query)} class="panel form" onSubmit={send}>
+    <form ref={form} class={unfolded ? "panel form" : "panel form folded"} onSubmit={send}>
       {children}
+      {folds && (
+        <button
+          type="button"
+          class="narrow-only"
+          aria-expanded={unfolded}
+          onClick={() => setUnfolded(!unfolded)}
+        >
+          {unfolded ? "Fewer fields" : "More fields"}
+        </button>
+      )}
       <button type="submit" class="primary">
         {submit}
       </button>
@@ -36,25 +70,24 @@ export function Form({ section, query, submit, onSubmit, children }: FormProps) 
 interface FieldProps {
   name: string;
   label: string;
-  value?: string;
   placeholder?: string;
   suggestions?: string[];
   type?: "text" | "datetime-local";
   wide?: boolean;
+  rare?: boolean;
   required?: boolean;
   onInput?: (value: string) => void;
 }
 
-export function Field({ label, value, suggestions, wide, onInput, ...input }: FieldProps) {
+export function Field({ label, suggestions, wide, rare, onInput, ...input }: FieldProps) {
   const list = suggestions && `${input.name}-suggestions`;
   return (
-    <label class={wide ? "field wide" : "field"}>
+    <label class={`field${wide ? " wide" : ""}${rare ? " rare" : ""}`}>
       {label}
       <input
         {...input}
         list={list}
         step="any"
-        defaultValue={value}
         autocomplete="off"
         autocapitalize="off"
         spellcheck={false}

@@ -7,9 +7,9 @@ export interface Paging {
   start: number;
 }
 
-export function paging(size: number, parameter = "page"): Paging {
+export function paging(size: number, parameter = "page", furthest = 1e9): Paging {
   const page = Math.max(1, Math.trunc(Number(currentRoute().query[parameter])) || 1);
-  return { parameter, size, start: (page - 1) * size };
+  return { parameter, size, start: Math.min(page - 1, Math.floor(furthest / size)) * size };
 }
 
 export function pageOf<T>(items: T[], { start, size }: Paging): T[] {
@@ -29,16 +29,18 @@ export function Pager({ of, total, more, noun }: Props) {
   if (start === 0 && total <= size) return null;
   const page = start / size + 1;
   const previous = Math.min(page - 1, Math.ceil(total / size));
-  const [first, last] = [Math.min(start + 1, total), Math.min(start + size, total)];
+  const [first, last] = [start + 1, Math.min(start + size, total)];
+  const past = start >= total;
   return (
     <nav class="pager" aria-label={`Pages of ${noun}`}>
       <span>
-        {first.toLocaleString("en")}–{last.toLocaleString("en")} of {total.toLocaleString("en")}
-        {more && "+"} {noun}
+        {past
+          ? "This page is past the last."
+          : `${first.toLocaleString("en")}–${last.toLocaleString("en")} of ${total.toLocaleString("en")}${more ? "+" : ""} ${noun}`}
       </span>
       {page > 1 && (
         <a class="button" href={amended({ [parameter]: previous > 1 ? previous : null })}>
-          Previous
+          {past ? "Last page" : "Previous"}
         </a>
       )}
       {(last < total || more) && (

@@ -1,5 +1,6 @@
 import type { RefObject } from "preact";
 import { Icon } from "./Icon";
+import { box } from "./shapes";
 
 const SVG = "http://www.w3.org/2000/svg";
 
@@ -21,16 +22,52 @@ function standalone(picture: SVGSVGElement): SVGSVGElement {
   return copy;
 }
 
-/** Stacks the pictures of a figure into one document. */
-function serialize(figure: HTMLElement): string {
+const [LINE, MARGIN] = [20, 12];
+
+function add(parent: Element, name: string, attributes: Record<string, string | number> = {}) {
+  const element = parent.appendChild(document.createElementNS(SVG, name));
+  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, String(value));
+  return element;
+}
+
+interface Props {
+  figure: RefObject<HTMLElement>;
+  name: string;
+  title: string;
+  /** What the marks mean, by a selector for each kind. Kinds that are not drawn are left out. */
+  legend: Record<string, string>;
+}
+
+/** Stacks the pictures of a figure into one document, between its title and its legend. */
+function serialize(figure: HTMLElement, { title, legend }: Props): string {
   const page = document.createElementNS(SVG, "svg");
-  const paper = page.appendChild(document.createElementNS(SVG, "rect"));
-  let [width, height] = [0, 0];
+  add(page, "title").textContent = title;
+  const paper = add(page, "rect");
+  const { color, fontFamily } = getComputedStyle(figure);
+  let [width, height] = [0, 2 * LINE];
+  const write = (text: string, x: number, y: number, size: number) => {
+    const looks = { fill: color, "font-family": fontFamily, "font-size": size };
+    add(page, "text", { x, y, ...looks }).textContent = text;
+    width = Math.max(width, x + text.length * size * 0.6);
+  };
+  write(title, MARGIN, LINE + 4, 15);
   for (const picture of figure.querySelectorAll<SVGSVGElement>("svg.picture")) {
     page.appendChild(standalone(picture)).setAttribute("y", String(height));
     width = Math.max(width, picture.width.baseVal.value);
     height += picture.height.baseVal.value;
   }
+  for (const [selector, meaning] of Object.entries(legend)) {
+    const mark = figure.querySelector(`svg.picture ${selector}`);
+    if (!mark) continue;
+    const style = getComputedStyle(mark);
+    const looks = Object.fromEntries(LOOKS.map((name) => [name, style.getPropertyValue(name)]));
+    height += LINE;
+    const d =
+      style.fill === "none" ? `M${MARGIN} ${height - 4}h24` : box(MARGIN, 36, height - 9, 10);
+    add(page, "path", { d, ...looks });
+    write(meaning, 44, height, 12);
+  }
+  height += MARGIN;
   for (const element of [page, paper]) {
     element.setAttribute("width", String(width));
     element.setAttribute("height", String(height));
@@ -42,12 +79,13 @@ function serialize(figure: HTMLElement): string {
     .replace(/[^\t\n\r -\ud7ff\ue000-\ufffd\u{10000}-\u{10ffff}]/gu, "\ufffd");
 }
 
-export function SvgDownload({ figure, name }: { figure: RefObject<HTMLElement>; name: string }) {
+export function SvgDownload(props: Props) {
+  const { figure, name } = props;
   function download() {
     if (!figure.current) return;
     const link = document.createElement("a");
     link.href = URL.createObjectURL(
-      new Blob([serialize(figure.current)], { type: "image/svg+xml" }),
+      new Blob([serialize(figure.current, props)], { type: "image/svg+xml" }),
     );
     link.download = `${name}.svg`;
     link.click();

@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { href } from "../route";
+import { currentRoute, href } from "../route";
 
 export function HostLink({ host }: { host: string }) {
   return <a href={href("hosts", host)}>{host}</a>;
@@ -10,9 +10,15 @@ interface TraceLinkProps {
   children?: ComponentChildren;
 }
 
+/** From a trace in corrected time, a link keeps to it. */
+export function spanAddress(traceId: string, span?: string): string {
+  const time = currentRoute().query.time === "corrected" ? "corrected" : null;
+  return href("traces", traceId, { span, time });
+}
+
 export function TraceLink({ to, children }: TraceLinkProps) {
   return (
-    <a href={href("traces", to.trace_id, { span: to.span_id })}>
+    <a href={spanAddress(to.trace_id, to.span_id)}>
       {children ?? "Trace"} <code>{shortId(to.trace_id)}</code>
     </a>
   );

@@ -1,7 +1,8 @@
 import { scaleLog, scaleUtc } from "d3-scale";
 import { useState } from "preact/hooks";
-import type { TraceRow } from "../api/types";
+import type { Dot, TraceRow } from "../api/types";
 import { clockTick, count, duration, round } from "../format";
+import { shortId } from "../parts/links";
 import { Paths } from "../parts/Paths";
 import { Batches, circle, nearest, square, triangle } from "../parts/shapes";
 import { useSize } from "../parts/size";
@@ -11,15 +12,21 @@ import { href, visit } from "../route";
 const [HEIGHT, LEFT, BOTTOM] = [190, 64, 26];
 
 const LOOKS = {
-  "with violations": { look: "point violation", shape: triangle },
+  "listed, with violations": { look: "point violation", shape: triangle },
   "with errors": { look: "point error", shape: square },
   others: { look: "point", shape: circle },
 };
 
-const lookOf = ({ violations, errors }: TraceRow) =>
-  LOOKS[violations ? "with violations" : errors ? "with errors" : "others"];
+interface Props {
+  dots: Dot[];
+  /** Only of the traces in the list is it known whether they have violations. */
+  listed: TraceRow[];
+}
 
-function Plot({ traces, width }: { traces: TraceRow[]; width: number }) {
+function Plot({ dots, listed, width }: Props & { width: number }) {
+  const violated = new Set(listed.filter((row) => row.violations).map((row) => row.trace_id));
+  // A trace with no usable time has no place on the axis.
+  const traces = dots.filter(({ start_ms }) => start_ms > 0 && start_ms < 2 ** 62 / 1e6 - 1);
   const [hovered, setHovered] = useState(-1);
   const starts = traces.map((trace) => trace.start_ms);
   const lengths = traces.map((trace) => Math.max(1e3, trace.duration_ns));
@@ -34,19 +41,23 @@ function Plot({ traces, width }: { traces: TraceRow[]; width: number }) {
   const points = traces.map((_, index) => ({ x: x(starts[index]), y: y(lengths[index]) }));
   const marks = new Batches();
   traces.forEach((trace, index) => {
-    const { look, shape } = lookOf(trace);
-    marks.add(look, shape(points[index], traces.length > 100 ? 3 : 4));
+    const { look, shape } = violated.has(trace.trace_id)
+      ? LOOKS["listed, with violations"]
+      : LOOKS[trace.error ? "with errors" : "others"];
+    const radius = (traces.length > 100 ? 2.2 : 4) + Math.min(2, Math.log10(trace.traces));
+    marks.add(look, shape(points[index], Math.round(radius * 2) / 2));
   });
   const tip = traces[hovered];
+  if (traces.length === 0) return null;
   return (
     <>
-      {/* biome-ignore lint/a11y/useKeyWithClickEvents: every point is also a link in the list below */}
+      {/* biome-ignore lint/a11y/useKeyWithClickEvents: the list below reaches every trace */}
       <svg
         class={tip && "pointing"}
         width={width}
         height={HEIGHT}
         role="img"
-        aria-label={`Duration against time of ${count(traces.length, "trace")}`}
+        aria-label={`Duration against time, up to ${duration(Math.max(...lengths))}`}
         onMouseMove={(event) => setHovered(nearest(points, event))}
         onMouseLeave={() => setHovered(-1)}
         onClick={(event) => {
@@ -65,29 +76,33 @@ function Plot({ traces, width }: { traces: TraceRow[]; width: number }) {
               </text>
             </g>
           ))}
-        {x.ticks(Math.max(2, width / 170)).map((date) => (
-          <text key={+date} class="tick middle" x={x(date)} y={HEIGHT - 8}>
-            {clockTick(date, last - first)}
-          </text>
-        ))}
+        {x
+          .ticks(Math.max(2, width / 170))
+          .filter((date) => x(date) < width - 28)
+          .map((date) => (
+            <text key={+date} class="tick middle" x={x(date)} y={HEIGHT - 8}>
+              {clockTick(date, last - first)}
+            </text>
+          ))}
         <Paths of={marks} />
         {tip && <circle class="ring" cx={points[hovered].x} cy={points[hovered].y} r={8} />}
       </svg>
       {tip && (
         <Tip at={points[hovered]} width={width}>
-          <b>{duration(tip.duration_ns)}</b> {tip.service}: {tip.name}
+          <b>{duration(tip.duration_ns)}</b> <code>{shortId(tip.trace_id)}</code>
+          {tip.traces > 1 && `, the slowest of ${count(tip.traces, "trace")}`}
         </Tip>
       )}
     </>
   );
 }
 
-export function Scatter({ traces }: { traces: TraceRow[] }) {
+export function Scatter(props: Props) {
   const { ref, width } = useSize();
   return (
     <>
-      <div class="chart" ref={ref}>
-        {width > 0 && <Plot traces={traces} width={width} />}
+      <div class="chart" ref={ref} style={{ height: HEIGHT }}>
+        {width > 0 && <Plot {...props} width={width} />}
       </div>
       <ul class="legend" aria-label="Legend">
         {Object.entries(LOOKS).map(([name, { look, shape }]) => (

@@ -1,53 +1,38 @@
 /** From the search form, as people fill it in, to the API's parameters. */
-import type { SearchQuery } from "../api/client";
+import type { PlotQuery } from "../api/client";
+import { nanoseconds } from "../format";
+import { rangeQuery } from "../parts/Range";
 import type { Route } from "../route";
 
-const UNITS: Partial<Record<string, number>> = {
-  ns: 1,
-  us: 1e3,
-  µs: 1e3,
-  ms: 1e6,
-  s: 1e9,
-  m: 60e9,
-  min: 60e9,
-  h: 3600e9,
-};
+const QUOTED = String.raw`"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'`;
+// `key= other=1` has an empty value, and `key = value` has not.
+const OPERATOR = String.raw`\s+[=!<>~]+\s*|[=!<>~]+(?:\s+(?![^\s=!<>~"']+[=!<>]))?`;
+const CONDITION = new RegExp(
+  String.raw`[^\s=!<>~]*(?:${OPERATOR})(?:(?:${QUOTED})(?!\S)|\S*)|\S+`,
+  "g",
+);
 
-function nanoseconds(text?: string): number | undefined {
-  if (!text) return undefined;
-  const [, amount, unit] = text.match(/^(\d*\.?\d+)\s*(\S+)$/) ?? [];
-  const size = UNITS[unit];
-  if (!size) throw new Error(`“${text}” is not a duration. Write it like 500us, 20ms or 1.5s.`);
-  return Math.round(Number(amount) * size);
+/** The field holds several conditions. The collector reads each. */
+export function conditionsIn(text = ""): string[] {
+  return text.match(CONDITION)?.map((condition) => condition.trim()) ?? [];
 }
 
-function instant(text?: string): string | undefined {
-  if (!text) return undefined;
-  const ms = Date.parse(`${text}Z`);
-  if (!(ms >= 0)) throw new Error(`“${text}” is not a date and time since 1970.`);
-  return String(BigInt(ms) * 1_000_000n);
-}
-
-function traceId(text?: string): string | undefined {
-  if (text && !/^[0-9a-f]{1,32}$/i.test(text)) {
-    throw new Error(`“${text}” is not a trace id, which has up to 32 hex digits.`);
-  }
-  return text;
+/** The condition that an attribute has exactly this value. */
+export function equalTo(key: string, value: string): string {
+  return `${key}=${/^[\w./:@-]+$/.test(value) ? value : `"${value.replace(/["\\]/g, "\\$&")}"`}`;
 }
 
 /** Throws an error that says what is wrong with a field. */
-export function searchQuery(form: Route["query"]): SearchQuery {
-  const terms = form.attributes?.match(/(?:[^\s"]|"[^"]*")+/g) ?? [];
+export function searchQuery(form: Route["query"]): PlotQuery {
   return {
+    // An id names its trace whenever that ran.
+    ...(form.trace ? { trace_id: form.trace } : rangeQuery(form)),
     service: form.service,
     operation: form.operation,
     host: form.host,
-    attribute: terms.map((term) => term.replaceAll('"', "")),
+    attribute: conditionsIn(form.attributes),
     min_duration_ns: nanoseconds(form.min),
     max_duration_ns: nanoseconds(form.max),
-    since_ns: instant(form.since),
-    until_ns: instant(form.until),
-    trace_id: traceId(form.trace),
     error: Boolean(form.error),
     violations: Boolean(form.violations),
   };

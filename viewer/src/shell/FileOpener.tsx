@@ -2,8 +2,8 @@
 import { useEffect, useRef, useState } from "preact/hooks";
 import { readSearch, sendFile } from "../api/client";
 import type { Tone } from "../parts/Badge";
-import { Callout } from "../parts/Callout";
 import { IconButton } from "../parts/Icon";
+import { Toast } from "../parts/Toast";
 import { href, visit } from "../route";
 
 /** A file of one trace opens on that trace, and any other on its hosts. */
@@ -58,15 +58,9 @@ export function FileOpener() {
       />
       {hovering && <div class="drop">Drop a trace file to inspect it. It is not stored.</div>}
       {news && (
-        <div class="toast">
-          <Callout
-            tone={news[0]}
-            role="alert"
-            tools={<IconButton name="close" label="Dismiss" onClick={() => setNews(undefined)} />}
-          >
-            {news[1]}
-          </Callout>
-        </div>
+        <Toast tone={news[0]} onClose={() => setNews(undefined)}>
+          {news[1]}
+        </Toast>
       )}
     </>
   );

@@ -6,6 +6,9 @@ import { Callout } from "../parts/Callout";
 import { adjust, amended, type Route } from "../route";
 import type { Axis, View } from "./layout";
 
+/** A sender's next export may still add spans to a trace that has been quiet for less. */
+const ARRIVING_NS = 30e9;
+
 interface Props {
   trace: Trace;
   axis: Axis;
@@ -59,10 +62,20 @@ export function Diagnosis({ trace, axis, view, query }: Props) {
       </Callout>
     );
   }
+  if (trace.already_corrected) {
+    return (
+      <Callout tone={violations.length ? "unsure" : "plain"}>
+        <b>Corrected time.</b> This file was written with its spans already moved, each by its{" "}
+        <code>causal.shift_ns</code>.{" "}
+        {violations.length > 0 && `That left ${count(violations.length, "violation")}.`}
+      </Callout>
+    );
+  }
   if (violations.length === 0) {
+    const arriving = trace.quiet_ns !== null && trace.quiet_ns < ARRIVING_NS;
     return (
       <Callout tone="plain">
-        <b>Recorded time.</b> Nothing in this trace contradicts its clocks.
+        <b>Recorded time.</b> Nothing in this trace contradicts its clocks{arriving && " so far"}.
       </Callout>
     );
   }

@@ -1,3 +1,4 @@
+import { useEffect, useRef } from "preact/hooks";
 import type { Resource } from "../api/resource";
 import type { Cone, Ordering, Relation, Trace } from "../api/types";
 import { count, duration, moment } from "../format";
@@ -5,8 +6,8 @@ import { Callout } from "../parts/Callout";
 import { Facts } from "../parts/Facts";
 import { IconButton } from "../parts/Icon";
 import { Loaded } from "../parts/Loaded";
-import { HostLink } from "../parts/links";
-import { amended, href, visit } from "../route";
+import { HostLink, spanAddress } from "../parts/links";
+import { adjust, amended, href } from "../route";
 import { eventName, VERDICTS } from "./events";
 import { RELATION_SHAPES } from "./marks";
 
@@ -32,12 +33,12 @@ function EventCard({ trace, index, letter }: { trace: Trace; index: number; lett
         facts={[
           [
             "Span",
-            <a href={href("traces", trace.trace_id, { span: span.span_id })}>
+            <a href={spanAddress(trace.trace_id, span.span_id)}>
               {span.service} {span.name}
             </a>,
           ],
           ["Host", <HostLink host={span.host} />],
-          ["Recorded", time(event.at_ns)],
+          [trace.already_corrected ? "Time" : "Recorded", time(event.at_ns)],
           ["Corrected", event.corrected_ns !== event.at_ns && time(event.corrected_ns)],
           ["HLC", event.hlc ? <code>{event.hlc}</code> : "none: this span has no stamps"],
         ]}
@@ -112,6 +113,11 @@ interface Props {
 }
 
 export function EventPanel({ trace, chosen, cone, ordering, path }: Props) {
+  // The answer is at the top, and a small panel may have been scrolled down to its buttons.
+  const panel = useRef<HTMLElement>(null);
+  useEffect(() => {
+    panel.current?.scrollTo(0, 0);
+  }, [chosen.join()]);
   if (chosen.length === 0) {
     const early = trace.edges.filter((edge) => edge.violated);
     return (
@@ -149,7 +155,7 @@ export function EventPanel({ trace, chosen, cone, ordering, path }: Props) {
   const first = trace.events[chosen[0]].id;
   return (
     // biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls
-    <aside class="side" aria-label="Events" tabIndex={0}>
+    <aside class="side" aria-label="Events" tabIndex={0} ref={panel}>
       <header>
         <h2>
           {ordering.data
@@ -158,11 +164,7 @@ export function EventPanel({ trace, chosen, cone, ordering, path }: Props) {
               ? "Two events"
               : "Event"}
         </h2>
-        <IconButton
-          name="close"
-          label="Close"
-          onClick={() => visit(amended({ a: null, b: null }))}
-        />
+        <IconButton name="close" label="Close" onClick={() => adjust({ a: null, b: null })} />
       </header>
       {chosen.length > 1 &&
         (chosen[0] === chosen[1] ? (

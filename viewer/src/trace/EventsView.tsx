@@ -4,7 +4,7 @@ import { useMemo } from "preact/hooks";
 import { readCone, readOrdering } from "../api/client";
 import { useResource } from "../api/resource";
 import { useKeys } from "../keys";
-import { adjust, amended, type Route, visit } from "../route";
+import { adjust, type Route } from "../route";
 import { EventPanel } from "./EventPanel";
 import { SpaceTime } from "./SpaceTime";
 import type { DrawingProps } from "./Waterfall";
@@ -22,16 +22,20 @@ export function EventsView({ query, ...drawing }: Props) {
   const chosen = indexes.has(a) ? located([a, b]) : [];
   const comparing = chosen.length > 1;
 
-  const cone = useResource(chosen.length ? readCone : null, [trace.trace_id, a]);
+  const cone = useResource(chosen.length ? readCone : null, [
+    trace.trace_id,
+    a,
+    trace.spans.length,
+  ]);
   const ordering = useResource(comparing && a !== b ? readOrdering : null, [trace.trace_id, a, b]);
   const path = located(ordering.data?.path ?? []);
 
-  useKeys({ compare: () => chosen.length > 0 && visit(amended({ b: comparing ? null : a })) });
+  useKeys({ compare: () => chosen.length > 0 && adjust({ b: comparing ? null : a }) });
 
   function click(event: number, shifted: boolean) {
     const id = trace.events[event]?.id;
     const second = id && chosen.length > 0 && (shifted || a === b);
-    visit(amended(second ? { b: id } : { a: id, b: null }));
+    adjust(second ? { b: id } : { a: id, b: null });
   }
 
   return (

@@ -9,6 +9,7 @@ import type { Stretch } from "./timeline";
 import { type Frame, frameOf, WHOLE, zoomTo } from "./zoom";
 
 const OVERVIEW = 30;
+const LABEL_ROOM = 36;
 export const RULER_HEIGHT = OVERVIEW + 26;
 
 interface Tick {
@@ -25,15 +26,19 @@ function foldsIn(frame: Frame) {
 function ticksOf({ axis }: Layout, frame: Frame): Tick[] {
   const { timeline } = frame;
   const [first, last] = [0, frame.width].map(frame.valueAt);
-  return timeline.open.flatMap(([start, end]) => {
+  // A tick may stand over a fold that is too narrow for a label of its own.
+  const labelled = foldsIn(frame).some(({ left, right }) => right - left > LABEL_ROOM);
+  const ticks = timeline.open.flatMap(([start, end]) => {
     const [from, to] = [Math.max(start, first), Math.min(end, last)];
     if (to <= from) return [];
     const [left, right] = [frame.x(from), frame.x(to)];
-    const values = scaleLinear([from, to], WHOLE).ticks(Math.max(1, (right - left) / 110));
+    const values = scaleLinear([from, to], WHOLE).ticks(
+      Math.max(1, (right - left) / (frame.width < 400 ? 60 : 110)),
+    );
     const step = values.length > 1 ? values[1] - values[0] : to - from;
     const [least, most] = [
-      start === timeline.open[0][0] ? 0 : left,
-      end === timeline.open.at(-1)?.[1] ? frame.width : right,
+      !labelled || start === timeline.open[0][0] ? 0 : left,
+      !labelled || end === timeline.open.at(-1)?.[1] ? frame.width : right,
     ];
     // A stretch too short to hold a round time is still told apart by its middle.
     return (values.length ? values : [Math.round((from + to) / 2)])
@@ -43,6 +48,12 @@ function ticksOf({ axis }: Layout, frame: Frame): Tick[] {
         label: axis === "causal" ? String(value) : duration(value, step),
       }))
       .filter(({ x, label }) => x - label.length * 3 >= least && x + label.length * 3 <= most);
+  });
+  let reached = Number.NEGATIVE_INFINITY;
+  return ticks.filter(({ x, label }) => {
+    const clear = x - label.length * 3.6 > reached;
+    if (clear) reached = x + label.length * 3.6 + 8;
+    return clear;
   });
 }
 
@@ -77,10 +88,9 @@ function useBrush(onBrush: (pixels: Stretch) => void) {
   return { covered, handlers };
 }
 
-function Brush(props: { layout: Layout; frame: Frame; top: number; height: number }) {
-  const { layout, frame, top, height } = props;
+function Brush({ frame, top, height }: { frame: Frame; top: number; height: number }) {
   const { covered, handlers } = useBrush((pixels) =>
-    zoomTo(pixels.map((x) => layout.timeline.place(frame.valueAt(x))) as Stretch),
+    zoomTo(pixels.map((x) => frame.timeline.place(frame.valueAt(x))) as Stretch, frame.rows),
   );
   return (
     <>
@@ -134,14 +144,15 @@ export function Ruler({ layout, frame, tints }: Props) {
       ))}
       {foldsIn(frame).map(({ left, right, by }) => (
         <g key={left}>
+          <title>{`${duration(by)}, folded`}</title>
           <path class="fold" d={box(left, right, OVERVIEW + 1, RULER_HEIGHT)} />
           <text class="tick middle strong" x={(left + right) / 2} y={baseline}>
-            {right - left > 36 && `‹${duration(by, by / (right - left > 40 ? 10 : 1))}›`}
+            {right - left > LABEL_ROOM && `‹${duration(by, by / (right - left > 40 ? 10 : 1))}›`}
           </text>
         </g>
       ))}
-      <Brush layout={layout} frame={whole} top={0} height={OVERVIEW} />
-      <Brush layout={layout} frame={frame} top={OVERVIEW} height={RULER_HEIGHT - OVERVIEW} />
+      <Brush frame={whole} top={0} height={OVERVIEW} />
+      <Brush frame={frame} top={OVERVIEW} height={RULER_HEIGHT - OVERVIEW} />
     </>
   );
 }

@@ -2,8 +2,9 @@
 import type { RefObject } from "preact";
 import { useEffect, useMemo, useState } from "preact/hooks";
 import type { Relation } from "../api/types";
-import { duration, shorten, signed } from "../format";
+import { duration, signed } from "../format";
 import { useKeys } from "../keys";
+import { abbreviator } from "../parts/names";
 import { Paths } from "../parts/Paths";
 import { Switch } from "../parts/Switch";
 import { nearest, type Point } from "../parts/shapes";
@@ -12,8 +13,8 @@ import { Tip } from "../parts/Tip";
 import { adjust } from "../route";
 import { eventName } from "./events";
 import { type Lane, lanesOf, MOST_LANES } from "./lanes";
-import { AXIS_NAMES, contradicted } from "./layout";
-import { activity, arrows, dots, proofPath, type Scene, sceneOf, shading } from "./marks";
+import { contradicted } from "./layout";
+import { activity, arrows, dots, proofPath, rings, type Scene, sceneOf, shading } from "./marks";
 import { Grid, RULER_HEIGHT, Ruler } from "./Ruler";
 import type { DrawingProps } from "./Waterfall";
 import { frameOf } from "./zoom";
@@ -37,6 +38,15 @@ function LaneNames(props: { scene: Scene; lanes: Lane[]; tints: string[]; width:
     width,
   } = props;
   const letters = Math.floor((width - 26) / 6.8);
+  const names = abbreviator(
+    lanes.map(({ service }) => service),
+    letters,
+  );
+  const moves = layout.axis === "corrected" && letters > 18;
+  const notes = abbreviator(
+    lanes.map(({ note }) => note),
+    letters + (moves ? -8 : 2),
+  );
   return (
     <>
       {lanes.map(({ service, note, title, events, shared }, lane) => {
@@ -49,10 +59,10 @@ function LaneNames(props: { scene: Scene; lanes: Lane[]; tints: string[]; width:
             <title>{title}</title>
             <rect class="chip" x={12} y={y - 11} width={3} height={22} rx={1.5} />
             <text class="lane-name" x={22} y={y - 2}>
-              {shorten(service, letters)}
+              {names(service)}
             </text>
             <text class="tick" x={22} y={y + 11}>
-              {shorten(note, letters + 2 - moved.length)}
+              {notes(note)}
               <tspan class="strong">{moved}</tspan>
             </text>
           </g>
@@ -112,7 +122,7 @@ function useWalking(
 }
 
 export function SpaceTime(props: Props) {
-  const { trace, layout, zoom, tints, figure, chosen, relations, path } = props;
+  const { trace, layout, zoom, tints, figure, chosen, relations, path, matches } = props;
   const { ref: scroller, width, height } = useSize();
   const names = width < 600 ? 104 : 190;
   const merged = props.lanes ? props.lanes === "services" : trace.lanes.length > MOST_LANES;
@@ -127,6 +137,9 @@ export function SpaceTime(props: Props) {
     [trace, layout, zoom, width, names, lanes, laneHeight],
   );
   const { frame, points } = scene;
+  const every = useMemo(() => [...trace.spans.keys()], [trace]);
+  props.shown.current = { frame, spans: every };
+  const found = useMemo(() => matches && <Paths of={rings(scene, matches)} />, [scene, matches]);
   const messages = useMemo(
     () => (
       <>
@@ -162,8 +175,8 @@ export function SpaceTime(props: Props) {
     <div class={`drawing spacetime${scene.radius < 4 ? " crowded" : ""}`} ref={figure}>
       <div class="ruler">
         <svg class="picture" width={width} height={RULER_HEIGHT} aria-hidden="true">
-          <text class="lane-name" x={12} y={RULER_HEIGHT - 9}>
-            {AXIS_NAMES[layout.axis]}
+          <text class="lane-name" x={width < 600 ? 4 : 12} y={width < 600 ? 20 : RULER_HEIGHT - 9}>
+            {layout.name}
           </text>
           <svg x={names} width={Math.max(0, frame.width)} aria-hidden="true">
             {width > 0 && <Ruler layout={layout} frame={frame} tints={tints} />}
@@ -190,6 +203,7 @@ export function SpaceTime(props: Props) {
               />
               {messages}
               <Paths of={proofPath(scene, path)} />
+              {found}
               {events}
               <EarlyLabels scene={scene} />
               {tip && <circle class="ring" cx={points[hovered].x} cy={points[hovered].y} r={8} />}
@@ -230,6 +244,11 @@ export function SpaceTime(props: Props) {
         <li>
           <span class="sample violated" /> received before it was sent
         </li>
+        {matches && (
+          <li>
+            <span class="sample found" /> found
+          </li>
+        )}
         {layout.timeline.folds.length > 0 && (
           <li>
             <span class="sample folded" /> gap, folded

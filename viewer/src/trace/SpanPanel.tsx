@@ -8,7 +8,7 @@ import { Facts } from "../parts/Facts";
 import { IconButton } from "../parts/Icon";
 import { Loaded } from "../parts/Loaded";
 import { HostLink, TraceLink } from "../parts/links";
-import { amended, href, visit } from "../route";
+import { adjust, href } from "../route";
 
 const FLAWS: Partial<Record<string, string>> = {
   ends_before_start: "It ends before it starts",
@@ -103,7 +103,7 @@ export function SpanPanel({ trace, index }: { trace: Trace; index: number }) {
     <aside class="side" aria-label="Span" tabIndex={0}>
       <header>
         <h2>{span.name}</h2>
-        <IconButton name="close" label="Close" onClick={() => visit(amended({ span: null }))} />
+        <IconButton name="close" label="Close" onClick={() => adjust({ span: null })} />
       </header>
       {violations.slice(0, 5).map(({ text }, at) => (
         <Callout key={at} tone="bad">
@@ -125,7 +125,10 @@ export function SpanPanel({ trace, index }: { trace: Trace; index: number }) {
           ["Host", <HostLink host={span.host} />],
           ["Kind", span.kind !== "unspecified" && span.kind],
           ["Duration", duration(span.end_ns - span.start_ns)],
-          ["Recorded", span.flaw !== "no_time" && moment(start, 9).slice(11)],
+          [
+            trace.already_corrected ? "Started" : "Recorded",
+            span.flaw !== "no_time" && moment(start, 9).slice(11),
+          ],
           ["Corrected", shift !== 0 && `by ${signed(shift)}`],
           ["Span id", <code>{span.span_id}</code>],
         ]}

@@ -1,14 +1,19 @@
 import type { TraceSpan } from "../api/types";
-import { duration } from "../format";
-import { Icon } from "../parts/Icon";
+import { count, duration } from "../format";
+import { Icon, type IconName } from "../parts/Icon";
+import type { Hidden } from "./hidden";
 import type { Stretch } from "./timeline";
 import type { Frame } from "./zoom";
 
-export const ROW_HEIGHT = 30;
+export const [ROW_HEIGHT, STACKED_HEIGHT] = [30, 46];
 
 export interface Row {
   index: number;
   span: TraceSpan;
+  /** Its host's name, shortened. */
+  host: string;
+  /** Set if it is closed. */
+  hidden: (Hidden & { violations: number }) | undefined;
   top: number;
   indent: number;
   tint: string;
@@ -19,7 +24,8 @@ export interface Row {
   /** Undefined for a span with no children. */
   open: boolean | undefined;
   selected: boolean;
-  dimmed: boolean;
+  /** Null unless something is looked for. */
+  found: boolean | null;
 }
 
 function Bar({ row, frame }: { row: Row; frame: Frame }) {
@@ -41,7 +47,7 @@ function Bar({ row, frame }: { row: Row; frame: Frame }) {
     <div class="track">
       {early && <div class="early" style={extent(...early)} />}
       <div class="bar" style={extent(start, end)} />
-      {span.critical.slice(0, 200).map(([from, to]) => (
+      {(row.hidden ?? span).critical.slice(0, 200).map(([from, to]) => (
         <div key={from} class="critical" style={extent(start + from, start + to)} />
       ))}
       <div class={"maxWidth" in side ? "caption" : "caption inside"} style={side}>
@@ -55,9 +61,18 @@ function Bar({ row, frame }: { row: Row; frame: Frame }) {
           {early && " · "}
           {span.flaw ? span.flaw.replaceAll("_", " ") : duration(end - start)}
         </span>
-        <span class="host"> · {span.host}</span>
+        <span class="host"> · {row.host}</span>
       </div>
     </div>
+  );
+}
+
+function Tally({ icon, amount, noun }: { icon: IconName; amount: number; noun: string }) {
+  return (
+    <span class="tally">
+      <Icon name={icon} label={count(amount, noun)} />
+      <span aria-hidden="true">{amount.toLocaleString("en")}</span>
+    </span>
   );
 }
 
@@ -69,12 +84,12 @@ interface Props {
 }
 
 export function SpanRow({ row, frame, onSelect, onToggle }: Props) {
-  const { span } = row;
+  const { span, hidden, found } = row;
   return (
     // biome-ignore lint/a11y/useKeyWithClickEvents lint/a11y/useFocusableInteractive: the tree keeps the focus and takes the keys
     <div
       id={`span-${row.index}`}
-      class={`span ${row.tint}${row.early ? " flagged" : ""}${row.dimmed ? " dimmed" : ""}`}
+      class={`span ${row.tint}${row.early ? " flagged" : ""}${found === null ? "" : found ? " found" : " dimmed"}`}
       role="treeitem"
       aria-level={span.depth + 1}
       aria-expanded={row.open}
@@ -89,6 +104,17 @@ export function SpanRow({ row, frame, onSelect, onToggle }: Props) {
         <span class="label">
           <b>{span.service}</b> {span.name}
         </span>
+        {hidden && (
+          <span class="hint" title={count(hidden.spans.length, "hidden span")}>
+            +{hidden.spans.length.toLocaleString("en")}
+          </span>
+        )}
+        {hidden && hidden.errors > 0 && (
+          <Tally icon="error" amount={hidden.errors} noun="hidden error" />
+        )}
+        {hidden && hidden.violations > 0 && (
+          <Tally icon="warning" amount={hidden.violations} noun="hidden violation" />
+        )}
         {span.orphan && <Icon name="question" label="Its parent is missing" />}
         {span.error && <Icon name="error" label="Error" />}
         {row.early && <Icon name="warning" label="Violation" />}

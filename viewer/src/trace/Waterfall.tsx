@@ -1,15 +1,18 @@
+import type { RefObject } from "preact";
 import { useEffect, useMemo, useState } from "preact/hooks";
 import type { Trace, TraceEdge } from "../api/types";
 import { useKeys } from "../keys";
+import { abbreviator } from "../parts/names";
 import { Switch } from "../parts/Switch";
 import { useSize } from "../parts/size";
-import { adjust, amended, visit } from "../route";
-import { AXIS_NAMES, contradicted, type Layout, work } from "./layout";
+import { adjust } from "../route";
+import { hiddenBy } from "./hidden";
+import { contradicted, type Layout, work } from "./layout";
 import { Grid, RULER_HEIGHT, Ruler } from "./Ruler";
 import { useRows } from "./rows";
-import { ROW_HEIGHT, type Row, SpanRow } from "./SpanRow";
+import { ROW_HEIGHT, type Row, SpanRow, STACKED_HEIGHT } from "./SpanRow";
 import { type Stretch, timelineOf } from "./timeline";
-import { frameOf, WHOLE } from "./zoom";
+import { frameOf, type Shown, WHOLE } from "./zoom";
 
 export interface DrawingProps {
   trace: Trace;
@@ -17,12 +20,17 @@ export interface DrawingProps {
   zoom: Stretch;
   /** The colour class of each span. */
   tints: string[];
+  /** The spans that were found, if anything was looked for. */
+  matches: Set<number> | null;
+  /** Set by the drawing, for the zoom. */
+  shown: RefObject<Shown>;
 }
 
 interface Props extends DrawingProps {
   selected: number;
-  matches: Set<number> | null;
   fit: string | undefined;
+  /** As in a `Frame`. */
+  zoomedRows: string | undefined;
 }
 
 const BLOCK = 6;
@@ -62,28 +70,56 @@ function useIndent({ spans }: Trace, inView: number[], room: number) {
   return (depth: number) => Math.max(0, Math.min(room, (depth - least) * step));
 }
 
-export function Waterfall({ trace, layout, zoom, tints, selected, matches, fit }: Props) {
+export function Waterfall(props: Props) {
+  const { trace, layout, zoom, tints, selected, matches, fit, zoomedRows } = props;
   const { spans } = trace;
-  const [closed, setClosed] = useState(new Set<number>());
+  // By id, since the indexes change when more spans arrive.
+  const [closedIds, setClosedIds] = useState(new Set<string>());
+  const closed = useMemo(
+    () => new Set([...spans.keys()].filter((index) => closedIds.has(spans[index].span_id))),
+    [spans, closedIds],
+  );
+  const setClosed = (indexes: Iterable<number>) =>
+    setClosedIds(new Set([...indexes].map((index) => spans[index].span_id)));
   const shown = useMemo(() => unhidden(trace, closed), [trace, closed]);
+  const hidden = useMemo(
+    () => new Map(shown.filter((at) => closed.has(at)).map((at) => [at, hiddenBy(trace, at)])),
+    [trace, shown, closed],
+  );
+  const short = useMemo(
+    () =>
+      abbreviator(
+        spans.map(({ host }) => host),
+        24,
+      ),
+    [spans],
+  );
   const early = useMemo(() => earlyEffects(trace, layout), [trace, layout]);
 
   const { ref: scroller, width, height } = useSize();
-  const rows = useRows(scroller, shown.length, ROW_HEIGHT);
+  // On a narrow screen each name stands above its bar, and both have the whole width.
+  const stacked = width > 0 && width < 600;
+  const rowHeight = stacked ? STACKED_HEIGHT : ROW_HEIGHT;
+  const rows = useRows(scroller, shown.length, rowHeight);
   const visible = rows.getVirtualItems();
   // Taken in blocks, so that what is fitted to them does not shift with every row scrolled.
   const first = Math.floor((rows.range?.startIndex ?? 0) / BLOCK) * BLOCK;
-  const inView = shown.slice(first, first + Math.ceil(height / ROW_HEIGHT) + BLOCK);
-  const names = Math.round(Math.min(400, width * (width < 600 ? 0.46 : 0.33)));
-  const indent = useIndent(trace, inView, names * 0.4);
+  const inView = shown.slice(first, first + Math.ceil(height / rowHeight) + BLOCK);
+  const names = stacked ? 0 : Math.round(Math.min(400, width * 0.33));
+  const indent = useIndent(trace, inView, stacked ? width * 0.2 : names * 0.4);
 
   // Where most spans would be slivers, the axis follows the rows in view.
   const slivers = useMemo(() => mostlySlivers(layout), [layout]);
   const fitting = zoom === WHOLE && (fit ? fit === "on" : slivers);
-  const timeline = fitting
-    ? timelineOf(work(trace, layout.spans, inView), layout.folding)
+  // A zoom keeps the axis that it began on, wherever the rows then scroll.
+  const [top, bottom] = (zoom !== WHOLE && zoomedRows?.split("_").map(Number)) || [];
+  const fitted = fitting ? inView : shown.filter((index) => index >= top && index <= bottom);
+  const timeline = fitted.length
+    ? timelineOf(work(trace, layout.spans, fitted), layout.folding)
     : layout.timeline;
   const frame = frameOf(timeline, zoom, width - names);
+  if (fitted.length) frame.rows = `${fitted[0]}_${fitted.at(-1)}`;
+  props.shown.current = { frame, spans: inView };
   const switchFit = () => adjust({ fit: fitting ? "off" : "on", zoom: null });
 
   const hasChildren = (index: number) => spans[index + 1]?.parent === index;
@@ -93,18 +129,15 @@ export function Waterfall({ trace, layout, zoom, tints, selected, matches, fit }
   useEffect(() => {
     const above = new Set<number>();
     for (let at = spans[selected]?.parent; at != null; at = spans[at].parent) above.add(at);
-    setClosed((old) =>
-      [...old].some((index) => above.has(index))
-        ? new Set([...old].filter((index) => !above.has(index)))
-        : old,
-    );
-  }, [spans, selected]);
+    const kept = [...closed].filter((index) => !above.has(index));
+    if (kept.length < closed.size) setClosed(kept);
+  }, [spans[selected]?.span_id]);
   useEffect(() => {
     if (position < 0 || height === 0) return;
     const { startIndex = 0, endIndex = 0 } = rows.range ?? {};
     const near = position >= startIndex - 1 && position <= endIndex + 1;
     rows.scrollToIndex(position, { align: near ? "auto" : "center" });
-  }, [rows, position, height]);
+  }, [spans[selected]?.span_id, position < 0, height]);
 
   function toggle(index: number) {
     const next = new Set(closed);
@@ -125,18 +158,18 @@ export function Waterfall({ trace, layout, zoom, tints, selected, matches, fit }
         : step(spans[selected]?.parent),
     expand: () => {
       const inner = [...spans.keys()].filter((at) => spans[at].depth > 0 && hasChildren(at));
-      setClosed(new Set(closed.size ? [] : inner));
+      setClosed(closed.size ? [] : inner);
     },
   });
 
   const rendered = visible.some((item) => item.index === position);
   return (
     <div
-      class={fitting ? "drawing waterfall" : "drawing waterfall steady"}
+      class={`drawing waterfall${fitting ? "" : " steady"}${stacked ? " stacked" : ""}`}
       style={{ "--names": `${names}px` }}
     >
       <div class="ruler">
-        <div class="corner">{AXIS_NAMES[layout.axis]}</div>
+        <div class="corner">{layout.name}</div>
         <svg width={frame.width} height={RULER_HEIGHT} aria-hidden="true">
           {width > 0 && <Ruler layout={layout} frame={frame} tints={tints} />}
         </svg>
@@ -157,9 +190,15 @@ export function Waterfall({ trace, layout, zoom, tints, selected, matches, fit }
             const index = shown[item.index];
             const span = spans[index];
             const edge = early.get(index);
+            const below = hidden.get(index);
             const row: Row = {
               index,
               span,
+              host: short(span.host),
+              hidden: below && {
+                ...below,
+                violations: below.spans.filter((at) => early.has(at)).length,
+              },
               top: item.start,
               indent: 6 + indent(span.depth),
               tint: tints[index],
@@ -168,14 +207,14 @@ export function Waterfall({ trace, layout, zoom, tints, selected, matches, fit }
               reply: edge?.kind === "response",
               open: hasChildren(index) ? !closed.has(index) : undefined,
               selected: index === selected,
-              dimmed: matches !== null && !matches.has(index),
+              found: matches && [index, ...(below?.spans ?? [])].some((at) => matches.has(at)),
             };
             return (
               <SpanRow
                 key={index}
                 row={row}
                 frame={frame}
-                onSelect={() => visit(amended({ span: row.selected ? null : span.span_id }))}
+                onSelect={() => adjust({ span: row.selected ? null : span.span_id })}
                 onToggle={() => toggle(index)}
               />
             );

@@ -1,30 +1,40 @@
+import type { RefObject } from "preact";
 import { useKeys } from "../keys";
 import { IconButton } from "../parts/Icon";
 import { Switch } from "../parts/Switch";
 import { adjust } from "../route";
 import type { Layout } from "./layout";
 import type { Stretch } from "./timeline";
-import { panned, scaled, WHOLE, zoomTo } from "./zoom";
+import { closer, panned, type Shown, scaled, WHOLE, zoomTo } from "./zoom";
 
 interface Props {
   layout: Layout;
   zoom: Stretch;
   selected: number;
   folding: boolean;
+  shown: RefObject<Shown>;
 }
 
-export function ZoomTools({ layout, zoom, selected, folding }: Props) {
-  const span = layout.spans[selected]?.map(layout.timeline.place) as Stretch | undefined;
+export function ZoomTools({ layout, zoom, selected, folding, shown }: Props) {
+  const rows = () => shown.current?.frame.rows;
+  function zoomIn() {
+    const { place } = shown.current?.frame.timeline ?? layout.timeline;
+    const start = selected < 0 ? -1 : place(layout.spans[selected][0]);
+    const ends = (shown.current?.spans ?? []).flatMap((index) =>
+      layout.spans[index].map((at) => place(at)),
+    );
+    zoomTo(closer(zoom, start > zoom[0] && start < zoom[1] ? [start] : ends), rows());
+  }
+  const span = layout.spans[selected]?.map((at) => layout.timeline.place(at)) as
+    | Stretch
+    | undefined;
   const actions = {
-    zoomIn: () =>
-      zoomTo(
-        scaled(zoom, 0.5, span && span[0] > zoom[0] && span[0] < zoom[1] ? span[0] : undefined),
-      ),
-    zoomOut: () => zoomTo(scaled(zoom, 2)),
+    zoomIn,
+    zoomOut: () => zoomTo(scaled(zoom, 2), rows()),
     zoomSpan: () => span && zoomTo(scaled(span, 1.2)),
     zoomReset: () => zoomTo(WHOLE),
-    earlier: () => zoomTo(panned(zoom, -0.25)),
-    later: () => zoomTo(panned(zoom, 0.25)),
+    earlier: () => zoomTo(panned(zoom, -0.25), rows()),
+    later: () => zoomTo(panned(zoom, 0.25), rows()),
     fold: () => adjust({ gaps: folding ? "open" : null, zoom: null }),
   };
   useKeys(actions);

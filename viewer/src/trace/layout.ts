@@ -5,14 +5,20 @@ import { type Stretch, type Timeline, timelineOf } from "./timeline";
 export type View = "waterfall" | "spacetime";
 export type Axis = "recorded" | "corrected" | "causal";
 
-export const AXIS_NAMES: Record<Axis, string> = {
+const AXIS_NAMES: Record<Axis, string> = {
   recorded: "Recorded time",
   corrected: "Corrected time",
   causal: "Causal order",
 };
 
+/** The times in a file that was written in corrected time are not those that were recorded. */
+export function axisName({ already_corrected }: Trace, axis: Axis): string {
+  return AXIS_NAMES[already_corrected && axis === "recorded" ? "corrected" : axis];
+}
+
 export interface Layout {
   axis: Axis;
+  name: string;
   /** Times count from the start of the first root span. */
   spans: Stretch[];
   events: number[];
@@ -75,5 +81,12 @@ export function layOut(trace: Trace, view: View, axis: Axis, folding: boolean): 
     view === "waterfall"
       ? work(trace, spans, [...spans.keys()])
       : [...new Set(events.concat(spans.flat()))].map((at): Stretch => [at, at]);
-  return { axis, spans, events, folding, timeline: timelineOf(busy, folding) };
+  return {
+    axis,
+    name: axisName(trace, axis),
+    spans,
+    events,
+    folding,
+    timeline: timelineOf(busy, folding),
+  };
 }

@@ -104,6 +104,17 @@ export function dots(scene: Scene, tints: string[], relations?: Relation[]): Bat
   return marks;
 }
 
+/** A ring around each event of the spans that were found. */
+export function rings(scene: Scene, spans: Set<number>): Batches {
+  const marks = new Batches();
+  scene.points.forEach((point, index) => {
+    if (spans.has(scene.trace.events[index].span) && !outside(scene, point)) {
+      marks.add("found", circle(point, scene.radius + 4));
+    }
+  });
+  return marks;
+}
+
 /** When each process was inside one of the trace's spans. */
 export function activity(scene: Scene, tints: string[]): Batches {
   const marks = new Batches();

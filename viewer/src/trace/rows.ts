@@ -22,6 +22,7 @@ export function useRows(scroller: RefObject<HTMLDivElement>, count: number, heig
   };
   const [rows] = useState(() => new Virtualizer<HTMLDivElement, Element>(options));
   rows.setOptions(options);
+  useLayoutEffect(() => rows.measure(), [rows, height]);
   useLayoutEffect(() => rows._didMount(), [rows]);
   useLayoutEffect(() => rows._willUpdate());
   return rows;

@@ -15,9 +15,10 @@ export interface Timeline {
   foldable: boolean;
 }
 
-const MOST_FOLDS = 24;
+/** More folds than this leave no room for their labels, so they must magnify far more again. */
+const [LABELLED_FOLDS, MOST_FOLDS, FURTHER_GAIN] = [5, 24, 15];
 /** Folding must magnify the rest at least this much to be worth a broken axis. */
-const LEAST_GAIN = 4;
+const LEAST_GAIN = 2.5;
 
 const length = ([from, to]: Stretch) => to - from;
 
@@ -30,12 +31,17 @@ function foldsOf(busy: Stretch[], [start, end]: Stretch): Stretch[] {
   }
   gaps.sort((a, b) => length(b) - length(a));
 
-  let [left, kept, taken] = [end - start, end - start, 0];
-  gaps.slice(0, Math.min(MOST_FOLDS, Math.ceil(gaps.length / 3))).forEach((gap, index) => {
-    left -= length(gap);
-    // A lone gap must dwarf the rest. Many need only do so together.
-    if (left > 0 && length(gap) * (index + 1) >= left * 3) [kept, taken] = [left, index + 1];
-  });
+  const folding = (most: number) => {
+    let [left, kept, taken] = [end - start, end - start, 0];
+    gaps.slice(0, Math.min(most, Math.ceil(gaps.length / 3))).forEach((gap, index) => {
+      left -= length(gap);
+      // A lone gap must dwarf the rest. Many need only do so together.
+      if (left > 0 && length(gap) * (index + 1) >= left * 2) [kept, taken] = [left, index + 1];
+    });
+    return { kept, taken };
+  };
+  const [few, many] = [folding(LABELLED_FOLDS), folding(MOST_FOLDS)];
+  const { kept, taken } = many.kept * FURTHER_GAIN < few.kept ? many : few;
   if (kept * LEAST_GAIN > end - start) return [];
   const margin = kept / (30 + 10 * taken);
   return gaps
@@ -55,7 +61,7 @@ export function timelineOf(busy: Stretch[], folding: boolean): Timeline {
   const open = [...folds, null].map(
     (_, index): Stretch => [knots[2 * index], knots[2 * index + 1]],
   );
-  const foldWidth = Math.min(0.07, 0.25 / folds.length);
+  const foldWidth = Math.min(0.07, 0.3 / folds.length);
   const pace = (1 - foldWidth * folds.length) / open.reduce((sum, part) => sum + length(part), 0);
   let reached = 0;
   const places = knots.map((knot, index) => {

@@ -12,16 +12,34 @@ export function parseZoom(text = ""): Stretch {
   return from >= 0 && to > from && to <= 1 ? [from, to] : WHOLE;
 }
 
-export function zoomTo([from, to]: Stretch): void {
+/** `rows` is as in a `Frame`. */
+export function zoomTo([from, to]: Stretch, rows?: string): void {
   const width = Math.min(1, Math.max(NARROWEST, to - from));
   const start = Math.min(1 - width, Math.max(0, (from + to - width) / 2));
   const ends = [start, start + width].map((place) => Number(place.toFixed(9)));
-  adjust({ zoom: width < 1 ? ends.join("_") : null });
+  adjust(width < 1 ? { zoom: ends.join("_"), rows } : { zoom: null, rows: null });
 }
 
 export function scaled([from, to]: Stretch, factor: number, centre = (from + to) / 2): Stretch {
   const half = ((to - from) * factor) / 2;
   return [centre - half, centre + half];
+}
+
+const MOST_WEIGHED = 200;
+
+/** Half the view: the half with the most of these places in it, and the middle one if it will do. */
+export function closer(zoom: Stretch, places: number[]): Stretch {
+  const [from, to] = zoom;
+  const inside = places.filter((place) => place >= from && place <= to);
+  const some = inside.filter((_, at) => at % Math.ceil(inside.length / MOST_WEIGHED) === 0);
+  const reach = (to - from) / 4;
+  const held = (centre: number) => some.filter((place) => Math.abs(place - centre) <= reach).length;
+  const centres = some.map((place) => Math.min(to - reach, Math.max(from + reach, place)));
+  const best = centres.reduce(
+    (one, other) => (held(other) > held(one) ? other : one),
+    (from + to) / 2,
+  );
+  return scaled(zoom, 0.5, best);
 }
 
 export function panned([from, to]: Stretch, share: number): Stretch {
@@ -31,11 +49,19 @@ export function panned([from, to]: Stretch, share: number): Stretch {
 /** A zoomed timeline on screen, in pixels. */
 export interface Frame {
   timeline: Timeline;
+  /** The first and last span, as `3_40`, if the timeline is fitted to those rows alone. */
+  rows?: string;
   width: number;
   x: (value: number) => number;
   /** The same, but never far outside the frame, however deep the zoom. */
   clamped: (value: number) => number;
   valueAt: (x: number) => number;
+}
+
+/** What a drawing last showed: its frame, and the indexes of the spans in view. */
+export interface Shown {
+  frame: Frame;
+  spans: number[];
 }
 
 export function frameOf(timeline: Timeline, [from, to]: Stretch, width: number): Frame {
