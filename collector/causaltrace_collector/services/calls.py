@@ -28,7 +28,7 @@ from causaltrace_collector.table import CORE, Flaw, Kind
 SAMPLE_SPANS = 100_000
 _SPAN_BYTES = 1_000
 # The solver is asked about so many calls in all, for the doubt of their legs.
-_MOST_ASKED = 300
+_MOST_ASKED = 120
 # A callee's span may be recorded this long after the range, beside its clock's offset.
 _MARGIN_NS = 10 * SECOND
 _READ = pa.schema(

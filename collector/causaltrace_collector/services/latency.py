@@ -10,7 +10,7 @@ from causaltrace_collector import budget
 from causaltrace_collector.analysis.arrays import Array, Ints, codes, column, mixed, starts
 from causaltrace_collector.services.shapes import Figures, Point, Series, Services
 from causaltrace_collector.store.protocol import Query, Store
-from causaltrace_collector.store.tally import Grouping, middle_ns
+from causaltrace_collector.store.tally import Grouping, middle_ns, text_codes
 from causaltrace_collector.table import Kind
 
 SECOND = 10**9
@@ -72,7 +72,7 @@ def services(
         )
     step_ns = _step_ns(stretch)
     tally = store.tally(query, Grouping(step_ns, split))
-    service, served = _codes(tally, "service"), _served(tally)
+    service, served = text_codes(tally, "service"), _served(tally)
     # One operation is shown whole, whatever its kind.
     serving = np.isin(service, service[served]) & (query.operation is None)
     lists = [
@@ -98,10 +98,6 @@ def _step_ns(stretch: Stretch) -> int:
     return round(step_s * SECOND)
 
 
-def _codes(tally: pa.Table, name: str) -> Ints:
-    return np.asarray(tally[name].combine_chunks().indices, np.int64)
-
-
 def _served(tally: pa.Table) -> Array:
     return np.isin(column(tally, "kind"), (Kind.SERVER, Kind.CONSUMER))
 
@@ -111,7 +107,7 @@ def _series(
 ) -> list[Series]:
     if not len(tally):
         return []
-    group = codes(mixed(*(_codes(tally, key) for key in keys)))
+    group = codes(mixed(*(text_codes(tally, key) for key in keys)))
     spent = np.bincount(group, middle_ns(column(tally, "bin")) * 1.0 * column(tally, "spans"))
     place = np.argsort(np.argsort(-spent, kind="stable"))[group]
     rows = np.flatnonzero(place < limit)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Sequence
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -54,13 +55,17 @@ def _owners(lists: pa.Array, items: Mask) -> Array:
 class Rows:
     """`conditions.Searched`, for at least one span. A column is read only if it is asked for.
 
-    The attributes in `lacking` are known to be on no span and no resource.
+    The attributes in `lacking` are known to be on no span and no resource, and those in
+    `uneventful` on no event and no link.
     """
 
     def __init__(
-        self, read: Callable[[str], pa.ChunkedArray], lacking: Collection[Attribute] = ()
+        self,
+        read: Callable[[str], pa.ChunkedArray],
+        lacking: Collection[Attribute] = (),
+        uneventful: Collection[Attribute] = (),
     ) -> None:
-        self._read, self._lacking = read, lacking
+        self._read, self._lacking, self._uneventful = read, lacking, uneventful
 
     def __getattr__(self, name: str) -> Array:
         return np.asarray(self._read(name).to_numpy())
@@ -88,19 +93,26 @@ class Rows:
             mask[_owners(lists, _judged(lists.flatten(), meets))] = True
             return mask
 
+        def held(resources: pa.Array) -> pa.Array:
+            if attribute.operator != "=":
+                return accepted(_resource_values(resources, key))
+            terms = (attribute_terms(key, value)[1] for value in attribute.values)
+            return reduce(pc.or_, (pc.match_substring(resources, term) for term in terms))
+
         def on_resource(resources: pa.Array) -> Mask:
-            coded = resources.dictionary_encode()
-            return _judged(coded, lambda distinct: accepted(_resource_values(distinct, key)))
+            return _judged(resources.dictionary_encode(), held)
 
         def on_event(extra: pa.Array) -> Mask:
             mask, (rows, values) = np.zeros(len(extra), np.bool_), events.values(extra, key)
             mask[rows[arrays.mask(accepted(values))]] = True
             return mask
 
-        found = on_event(self._read("extra").combine_chunks())
         if attribute in self._lacking:
+            return on_event(self._read("extra").combine_chunks())
+        found = self._each("attributes", on_span) | self._each("resource", on_resource)
+        if attribute in self._uneventful:
             return found
-        return found | self._each("attributes", on_span) | self._each("resource", on_resource)
+        return found | on_event(self._read("extra").combine_chunks())
 
 
 def value_of(spans: pa.Table, key: str) -> pa.Array:

@@ -15,10 +15,9 @@ from causaltrace_collector.sparse import joined
 from causaltrace_collector.store import terms
 from causaltrace_collector.store.ahead import read_ahead
 from causaltrace_collector.store.conditions import as_column, conditions
-from causaltrace_collector.store.filters import Attribute
 from causaltrace_collector.store.folder import Folder
 from causaltrace_collector.store.history import History
-from causaltrace_collector.store.identity import Mask, TraceIds, of_traces
+from causaltrace_collector.store.identity import TraceIds, of_traces
 from causaltrace_collector.store.matching import MATCH, Rows, matches
 from causaltrace_collector.store.memo import Memo
 from causaltrace_collector.store.protocol import Query
@@ -126,10 +125,14 @@ class Scan:
         self, segment: Segment, violated: TraceIds | None, schema: pa.Schema
     ) -> pa.Table | None:
         query, groups = self._query, np.ones(segment.note.groups, np.bool_)
+        # The Bloom filter cannot rule these out.
         unlisted = [a for a in query.attributes if as_column(a) or _in_events(segment, a.key)]
-        asked = self._asked(tuple(a for a in query.attributes if a not in unlisted))
+        listed = tuple(a for a in query.attributes if a not in unlisted)
+        asked = self._asked(listed)
         bloom = (asked or unlisted) and self._bloom(segment)
-        lacking = [a for a in unlisted if bloom and not self._possible(a, bloom, groups).any()]
+        lacking = [
+            a for a in unlisted if bloom and not self._asked((a,)).groups(bloom, len(groups)).any()
+        ]
         if bloom and not (groups := asked.groups(bloom, len(groups))).any():
             return None
         if _covers(query, segment):
@@ -138,13 +141,10 @@ class Scan:
             if bloom and reading.classes and not asked.may_meet(bloom, reading.classes):
                 return None
             for condition in conditions(query):
-                if not reading.keep(condition(Rows(reading.column, lacking))):
+                if not reading.keep(condition(Rows(reading.column, lacking, listed))):
                     return None
             found = reading.rows(schema)
         return of_traces(found, violated) if violated else found
-
-    def _possible(self, attribute: Attribute, bloom: bytes, groups: Mask) -> Mask:
-        return self._asked((attribute,)).groups(bloom, len(groups))
 
 
 def _in_events(segment: Segment, key: str) -> bool:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causaltrace_collector import budget
-from causaltrace_collector.analysis.arrays import Array
+from causaltrace_collector.analysis.arrays import Array, Ints, codes, column, mixed
 from causaltrace_collector.analysis.causality.pairing import Columns
 from causaltrace_collector.analysis.causality.rules import Column, Spans
 from causaltrace_collector.sparse import PACKED
@@ -65,23 +65,38 @@ def tallied(grouping: Grouping, spans: pa.Table) -> pa.Table:
         return TALLY.empty_table()
     own, key = Columns.of(spans), grouping.split
     columns = {name: spans[name].dictionary_encode() for name in ("service", "name")}
-    columns |= {} if key is None else {"split": _marked(value_of(spans, key))}
+    columns["split"] = _split(spans, key)
     columns |= {name: spans[name] for name in ("kind", "error")}
     columns |= {"step": own.start_ns // grouping.step_ns, "bin": bin_of(own).astype(np.int16)}
-    rows = pa.table(columns).unify_dictionaries().combine_chunks()
-    counts = rows.group_by(list(columns), use_threads=False).aggregate([([], "count_all")])
-    counts = counts.rename_columns({"count_all": "spans"})
+    return _summed(pa.table(columns), None)
+
+
+def _split(spans: pa.Table, key: str | None) -> pa.Array:
     if key is None:
-        counts = counts.append_column("split", pa.repeat("", len(counts)).dictionary_encode())
-    return counts.select(TALLY.names)
-
-
-def _marked(values: pa.Array) -> pa.Array:
-    return pc.utf8_replace_slice(values, 0, 0, "=").fill_null("").dictionary_encode()
+        return pa.DictionaryArray.from_arrays(np.zeros(len(spans), np.int32), [""])
+    marked = pc.utf8_replace_slice(value_of(spans, key), 0, 0, "=")
+    return marked.fill_null("").dictionary_encode()
 
 
 def merged(parts: Sequence[pa.Table]) -> pa.Table:
     budget.charge(_WORKING_BYTES * sum(map(len, parts)))
-    rows = pa.concat_tables([TALLY.empty_table(), *parts]).unify_dictionaries().combine_chunks()
-    counts = rows.group_by(list(_KEYS), use_threads=False).aggregate([("spans", "sum")])
-    return counts.rename_columns({"spans_sum": "spans"}).select(TALLY.names)
+    rows = pa.concat_tables([TALLY.empty_table(), *parts])
+    return _summed(rows.select(list(_KEYS)), column(rows, "spans")) if len(rows) else rows
+
+
+def _summed(rows: pa.Table, weights: Array | None) -> pa.Table:
+    """Equal rows as one. Packing their keys into a hash takes half the time of Arrow's grouping."""
+    rows = rows.unify_dictionaries().combine_chunks()
+    service, name, split = (text_codes(rows, text) for text in ("service", "name", "split"))
+    own = Columns.of(rows)
+    small = own.bin.astype(np.int32) << 4 | own.kind << 1 | own.error
+    group = codes(mixed(service << 32 | name, split << 32 | small, own.step))
+    counts = np.bincount(group, weights).astype(np.int64)
+    example = np.empty(len(counts), np.intp)
+    example[group] = np.arange(len(group))
+    return rows.take(example).append_column("spans", pa.array(counts))
+
+
+def text_codes(tally: pa.Table, name: str) -> Ints:
+    """A number for each distinct text. The table must be in one piece."""
+    return np.asarray(tally[name].combine_chunks().indices, np.int64)

@@ -30,6 +30,8 @@ _WINDOWS_NS = [seconds * SECOND for seconds in (10, 120, 1_800, 28_800)]
 # Their ids are written out in the statement, whose size is limited.
 _TRACES_AT_ONCE = 20_000
 _SPAN = Named()
+# What copies of a span share. Their starts may be rounded apart, and a tally has its own steps.
+_COPY = "trace_hi, trace_lo, span_id, host_name"
 _HAS_TIME = sql_of(timing.has_time(_SPAN))
 
 
@@ -120,7 +122,7 @@ class Reader:
         sql = f"""SELECT service, name, {split} AS split, kind, error,
                 intDiv(start_ns, {grouping.step_ns:d}) AS step,
                 toInt16({sql_of(tally.bin_of(_SPAN))}) AS bin,
-                toInt64(uniqExact(cityHash64({span_identity()}))) AS counted
+                toInt64(uniqExact(cityHash64({_COPY}))) AS counted
             FROM spans WHERE {self._where(spans, query)} AND {_HAS_TIME} GROUP BY ALL"""
         rows = self.select(sql, spans.parameters, None)
         return tally.merged([rows.rename_columns(tally.TALLY.names).cast(tally.TALLY)])
