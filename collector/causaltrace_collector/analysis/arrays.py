@@ -83,6 +83,11 @@ def greatest(groups: Ints, values: Array, size: int) -> Floats:
     return -least(groups, -values.astype(float), size)
 
 
+def extent(groups: Ints, values: Array, size: int) -> Floats:
+    """Each group's smallest value, and in a second row its largest."""
+    return np.array([least(groups, values, size), greatest(groups, values, size)])
+
+
 def middle(groups: Ints, values: Floats, size: int, *, upper: bool) -> Floats:
     """Each group's median: of an even count, the upper or the lower middle. NaN if empty."""
     counts = np.bincount(groups, minlength=size)

@@ -231,3 +231,7 @@ def test_a_peer_that_is_set_back_does_not_turn_its_last_calls_into_a_burst_that_
 
 def test_a_relay_s_delays_are_not_borne_out_by_another_peer_s_skew_of_roughly_their_size():
     assert judge(939)[1] == []
+
+
+def test_a_host_beside_a_peer_that_is_set_back_is_not_taken_for_several_clocks():
+    assert judge(100_210)[1] == []

@@ -13,6 +13,7 @@ from tests.collector.served import CONSUMER, MS, PRODUCER
 
 # A steady clock reads about the wall time at which it started, and no better.
 STEADY_NS = 7 * SECOND
+DAY = 86_400 * SECOND
 
 
 def probes(
@@ -150,6 +151,22 @@ def test_a_stock_consumer_whose_spans_end_after_they_arrive_is_named_or_in_a_spl
         )
     else:
         assert (solved.having("skewed"), sides(solved)) == (set(), [(["worker"], ["box"])])
+
+
+def test_a_consumer_that_is_put_right_leaves_its_split_as_soon_as_its_spans_come_promptly():
+    spans = traffic([("web", "worker")], seconds=30, every_ms=500)[1::2]
+    found = probes({"box": 0}) + arrivals(spans[:30], 3 * SECOND)
+    assert sides(judged(found, spans)) == [(["worker"], ["box"])]
+    assert sides(judged(found + arrivals(spans[40:], -SECOND), spans)) == []
+
+
+@pytest.mark.parametrize("by_ns", [400 * MS, -DAY])
+def test_one_probe_that_finds_a_clock_off_ends_its_ok_and_a_second_names_it(by_ns):
+    def status(moved_s):
+        clocks = {"a": 0, "b": 0, "box": 0, "c": lambda s: by_ns * (s > moved_s)}
+        return judged(probes(clocks)).hosts["c"]["status"]
+
+    assert [status(moved_s) for moved_s in (29, 27, 25)] == ["ok", "unknown", "skewed"]
 
 
 def test_one_span_that_ends_tomorrow_accuses_nobody():

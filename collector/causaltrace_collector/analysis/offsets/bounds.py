@@ -55,35 +55,6 @@ def recording_of(group: Ints, at: Floats, among: Flags, size: int) -> Recording:
     return Recording(begins, ends, pause)[group]
 
 
-class _OtherTimes:
-    """A violated hop has two possible times: its cause's reading, and its effect's.
-
-    A clock vouches for such a hop only if it is shown right at both, unless the other lies outside
-    the recording. It may have been set back since, and be living the hop's reading a second time.
-    """
-
-    def __init__(self, visits: Visits, ends: Ints, gaps: Floats, recording: Recording) -> None:
-        size = -np.array([least(ends[side], gaps[side], len(visits.host)) for side in SIDES])
-        # As a cause it may be ahead, and the hop earlier. As an effect, behind and later.
-        self._end, self._rows = np.nonzero(size > TUNING.visit_ns / 2)
-        self._size, self._recording = size[self._end, self._rows], recording[self._rows]
-        self._other = visits.reading[self._rows] + np.where(self._end, self._size, -self._size)
-        around = intervals.neighbours(
-            visits.host, visits.reading, visits.host[self._rows], self._other
-        )
-        # The visit just this side of the other time, which knows what lies beyond it.
-        self._near = np.choose(self._end, around[::-1])
-
-    def widen(self, shown: Floats, before: Floats, after: Floats) -> None:
-        side, rows = 1 - self._end, self._rows
-        then = np.where(self._end, after[side, self._near], before[side, self._near])
-        at = self._other - np.clip(0, -shown[BEHIND, rows], shown[AHEAD, rows])
-        open_ = (then > shown[side, rows] + self._size / 2) & ~self._recording.excludes(at)
-        # If the clock's own offset explains the violation, the two times are one.
-        open_ &= shown[side, rows] < self._size / 2
-        shown[side[open_], rows[open_]] += self._size[open_]
-
-
 def _lived_twice(visits: Visits, own: Floats, before: Floats) -> Flags:
     """Whether each visit is near one that is earlier in truth than the one before it by reading.
 
@@ -113,9 +84,7 @@ def passed_on(bounds: Floats, ends: Ints, gaps: Floats) -> Floats:
     return own
 
 
-def _propagate(
-    visits: Visits, ends: Ints, gaps: Floats, is_root: Flags, others: _OtherTimes
-) -> tuple[Floats, Floats]:
+def _propagate(visits: Visits, ends: Ints, gaps: Floats, is_root: Flags) -> tuple[Floats, Floats]:
     """What each visit's own hops say, and all that holds there."""
     held = own = best = np.where(is_root, 0, intervals.unknown(len(is_root)))
     loosest, series = intervals.unknown(len(is_root)), (visits.host, visits.reading)
@@ -126,7 +95,6 @@ def _propagate(
         before = intervals.carried(*series, own, measured)
         after = intervals.carried_back(*series, own, measured)
         shown, loosest = intervals.shown_by_both(before, after), np.maximum(before, after)
-        others.widen(shown, before, after)
         alone = intervals.apart(own, shown) | _lived_twice(visits, own, before)
         held = np.where(alone, own, np.minimum(own, shown))
         held[:, is_root] = own[:, is_root] = 0
@@ -178,11 +146,10 @@ def _place(
     group[ends[guest]] = group[ends[::-1][guest]]
     is_root, gaps = root[visits.host], gaps_passed(visits, ends, hops, group, roster)
     recording = recording_of(group, visits.reading, is_root, roster.size)
-    others = _OtherTimes(visits, ends, gaps, recording)
-    own, held = _propagate(visits, ends, gaps, is_root, others)
+    own, held = _propagate(visits, ends, gaps, is_root)
     held = _reach_the_rest(visits, ends, gaps, held, recording)
     # The padding keeps soft bounds, which may be a little wrong, from contradicting each other.
-    soft = _propagate(visits, ends, gaps + (hops.soft - hops.gap + NOISE_NS), is_root, others)[1]
+    soft = _propagate(visits, ends, gaps + (hops.soft - hops.gap + NOISE_NS), is_root)[1]
     guess = guess_offsets(visits, held, soft, limit_ns)
     guessed = np.isfinite(guess)
     usual = np.nan_to_num(middle(group[guessed], guess[guessed], roster.size, upper=False))[group]

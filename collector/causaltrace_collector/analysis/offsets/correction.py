@@ -16,8 +16,8 @@ from causaltrace_collector.analysis.arrays import (
     Floats,
     Ints,
     column,
+    extent,
     greatest,
-    least,
     middle,
 )
 from causaltrace_collector.analysis.causality.edges import bounds, rows_of
@@ -152,7 +152,7 @@ def shifts(spans: pa.Table, edges: pa.Table, fleet: Fleet) -> Ints:
     # A unit is a trace's spans on one host, between two steps.
     keys = (trace * (size + 1) + host + 1) * (era.max(initial=0) + 1) + era
     _, example, unit = np.unique(keys, return_index=True, return_inverse=True)
-    began, ended = (pick(unit, local, len(example))[unit] for pick in (least, greatest))
+    began, ended = extent(unit, local, len(example))[:, unit]
     local = np.where(ended - began < _BRIEF_NS, began, local)
     shift, doubt, width = (
         np.zeros(len(spans), np.int64),

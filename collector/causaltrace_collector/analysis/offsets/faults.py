@@ -14,7 +14,7 @@ from causaltrace_collector.analysis.arrays import (
     Floats,
     Ints,
     codes,
-    greatest,
+    extent,
     least,
     mixed,
     starts,
@@ -75,7 +75,7 @@ def _named(kind: FaultKind, hosts: Ints, hops: Hops) -> Iterator[Fault]:
     if not len(hops.row):
         return
     distinct, which = np.unique(hosts, axis=1, return_inverse=True)
-    first, last = (pick(which, hops.arrived_ns, len(distinct.T)) for pick in (least, greatest))
+    first, last = extent(which, hops.arrived_ns, len(distinct.T))
     for key, since, until in zip(distinct.T.tolist(), first, last, strict=True):
         margin = TUNING.horizon_ns
         yield Fault(kind, tuple(key), round(since) - margin, round(until) + margin)
@@ -218,9 +218,9 @@ def of_hosts(
     told_apart = varied(host, hops.run[end, row], host.max() + 1)[host] & ~in_one_run[visit]
     two = blamed[end, row] & (met | told_apart)
     one_process = in_one_run[visit] & (hops.run[end, row] % 2 == 1)
-    faulty = hops[row[two & one_process]]
+    misdating = hops[row[two & one_process]]
     two &= ~one_process
     return [
-        *_named("faulty_link", faulty.host, faulty),
+        *_named("faulty_link", misdating.host, misdating),
         *_named("several_clocks", host[None, two], hops[row[two]]),
     ]

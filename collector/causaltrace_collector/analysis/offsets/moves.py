@@ -98,7 +98,9 @@ def _moves_of(one: Series, jumps: Floats, threshold_ns: int) -> tuple[list[Step]
         beside = max(way * rate(max(first, 0), old), way * rate(new, min(last, len(time) - 1)))
         rest = TUNING.recent_ns + 4 * reach
         sudden = bool(is_sudden(least, one.reading[new] - one.reading[old]))
-        if least > level / 2 and (sudden or 4 * beside < way * rate(old, new)):
+        # Nor do hops show a step that is small beside the offset on both sides of it.
+        small = 0 if one.closely_probed[new] else np.abs(offset[[old, new]]).min() * TUNING.alike
+        if least > max(level / 2, small) and (sudden or 4 * beside < way * rate(old, new)):
             # The visits next to a step are the least well bounded.
             left, reached = np.median(offset[: old + 1][-5:]), np.median(offset[new:][:5])
             by = way * max(way * float(reached - left), least)

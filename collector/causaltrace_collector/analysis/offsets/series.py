@@ -122,13 +122,16 @@ def verdicts(series: Series, standing: Flags, size: int, threshold_ns: int) -> I
     return chosen
 
 
-def overtaken(series: Series, verdict: Ints, odd: Hops, threshold_ns: int) -> Flags:
-    """Whether two traces have contradicted each "ok" host since its last visit that was ok.
+def overtaken(series: Series, verdict: Ints, odd: Hops, probes: Ints, threshold_ns: int) -> Flags:
+    """Whether each host is "ok", but has been contradicted since by too little to show an offset.
 
-    They are too few to show an offset, or they would not have been set aside.
+    That takes two traces that were set aside, or one of the visits that are `probes`.
     """
     ok, odd = intervals.within(series.bounds, threshold_ns), odd[odd.gap < -threshold_ns]
     last = greatest(series.host[ok], series.reading[ok], len(verdict))
     end, row = np.nonzero(odd.reading.min(0, initial=np.inf) > last[odd.host])
     twice = varied(odd.host[end, row], odd.trace[row], len(verdict))
-    return np.asarray(twice & np.append(ok, False)[verdict])
+    off = probes[intervals.beyond(series.seeming[:, probes], threshold_ns)]
+    latest = greatest(series.host[ok], np.flatnonzero(ok), len(verdict))
+    probed = greatest(series.host[off], off, len(verdict)) > latest
+    return np.asarray((twice | probed) & np.append(ok, False)[verdict])

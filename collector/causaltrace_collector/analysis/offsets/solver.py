@@ -18,7 +18,7 @@ from causaltrace_collector.analysis.causality.rules import Point
 from causaltrace_collector.analysis.evidence import Evidence
 from causaltrace_collector.analysis.evidence.cells import SECOND
 from causaltrace_collector.analysis.offsets import anchors, faults, intervals, moves, roots
-from causaltrace_collector.analysis.offsets.accusations import Case, upheld
+from causaltrace_collector.analysis.offsets.accusations import upheld
 from causaltrace_collector.analysis.offsets.bounds import Placed, gaps_passed, place
 from causaltrace_collector.analysis.offsets.fleet import Fleet
 from causaltrace_collector.analysis.offsets.hops import Hops, Visits, hops_of, visits_of
@@ -28,6 +28,7 @@ from causaltrace_collector.analysis.offsets.model import TUNING, Policy
 from causaltrace_collector.analysis.offsets.roster import Roster
 from causaltrace_collector.analysis.offsets.series import Series, completed, overtaken, verdicts
 from causaltrace_collector.analysis.offsets.splits import disputed, splits
+from causaltrace_collector.analysis.offsets.trial import Case
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def _attempt(hops: Hops, roster: Roster, policy: Policy, epoch_ns: int, needed: 
     # One trace is believed where it is all there is.
     # A reply that is only slightly early can accuse nobody, and is the best bound there is.
     slight = hops.doubtful & (hops.gap > -policy.threshold_ns / 2)
-    lone = ~(faults.borne_out(hops) | slight) & (needed > 1)
+    lone = ~(faults.borne_out(hops) | slight | roster.steady[hops.host].any(0)) & (needed > 1)
     odd = hops[lone]
     # A span that lies in one direction is loose in the other, and may be years out of place.
     kept = ~np.isin(hops.trace, hops.trace[lone]) | (~lone & (hops.gap < TUNING.visit_ns))
@@ -163,7 +164,8 @@ def solve(evidence: Evidence, policy: Policy) -> Fleet:
     believed = moves.believed(series)
     current = series.time > void[series.host] + TUNING.unseen_move_ns
     verdict = verdicts(series, believed & current, roster.size, limit)
-    verdict[overtaken(series, verdict, now.odd, limit)] = -1
+    probes = ends[roster.steady[now.hops.host[::-1]]]
+    verdict[overtaken(series, verdict, now.odd, probes, limit)] = -1
     rows = np.flatnonzero(current[ends].all(0) & roster.voters[now.hops.host].all(0))
     contested, visits = splits(series, now.hops, ends, rows, verdict, roster.voters, limit, needed)
 

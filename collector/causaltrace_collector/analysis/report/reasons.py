@@ -60,7 +60,7 @@ class Reasons:
         return more
 
     def _unbounded(self, host: int, entry: Host) -> str:
-        fleet, name = self._fleet, entry["host"]
+        fleet, name, member = self._fleet, entry["host"], self._fleet.roster.hosts[host]
         series, row = fleet.series, fleet.verdict[host]
         if row >= 0 and series.voters[row] == 1:
             return f"No other clock has been compared with {name}'s."
@@ -72,6 +72,8 @@ class Reasons:
             return f"No call or message between {name} and another host was recorded at both ends."
         if row < 0 and host in self._odd:
             return f"The latest hops of {name} contradict its peers, but are too few to say more."
+        if row < 0 and member.probed and not entry["steps"]:
+            return f"The probes of {name} are too few to agree on where it stands."
         if row < 0 and entry["steps"]:
             return f"{name}'s clock stepped, and no hop since then shows where it stands."
         return f"{name}'s offset is unbounded. {self._wide(host, entry)}"

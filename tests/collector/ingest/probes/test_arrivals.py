@@ -49,3 +49,13 @@ def test_a_flawed_span_a_refused_one_and_a_browsers_are_no_probes():
     note(probing, [Span("web-2", now_ns, now_ns + HOUR)], now_ns, stored=False)
     probing.tick()
     assert store.probes(ProbeKind.ARRIVAL) == []
+
+
+def test_prompt_spans_count_only_for_a_host_whose_spans_came_early():
+    probing, now_ns = Probing(store := Keeping(), None), time.time_ns()
+    note(probing, [Span("web-1", now_ns, now_ns + HOUR)], now_ns)
+    probing.tick()
+    note(probing, [Span(host, now_ns - 9, now_ns - 5) for host in ("web-1", "web-2")], now_ns)
+    probing.tick()
+    found = [(p.host, p.sent_ns - p.arrived_ns) for p in store.probes(ProbeKind.ARRIVAL)]
+    assert found == [("web-1", HOUR), ("web-1", -5)]
