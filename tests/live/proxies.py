@@ -1,7 +1,11 @@
 """Proxies in front of live services. Each gives its URL."""
 
 import contextlib
+import socket
+import socketserver
 import sys
+import threading
+import time
 
 from tests.programs import ROOT, free_port, program, running
 
@@ -48,3 +52,30 @@ def sidecar(collector_url, traced, untraced):
     uvicorn = [sys.executable, "-m", "uvicorn", "tests.live.sidecar:app", "--log-level", "warning"]
     with running(*uvicorn, "--port", port, port=port, env=env, cwd=ROOT):
         yield f"http://127.0.0.1:{port}/"
+
+
+@contextlib.contextmanager
+def slow_link(port, there_s, back_s):
+    """The URL of a proxy to this port, which holds up the bytes of each direction."""
+
+    def carry(source, target, delay_s):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 20):
+                time.sleep(delay_s)
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
+
+    class Link(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", port)) as far:
+                there = self.request, far, there_s
+                threading.Thread(target=carry, args=there, daemon=True).start()
+                carry(far, self.request, back_s)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Link) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()

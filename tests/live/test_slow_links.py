@@ -1,42 +1,13 @@
 """Probes over slow links, and across a collector's restart, bound right clocks and accuse none."""
 
 import contextlib
-import socket
-import socketserver
-import threading
 import time
 
 from tests.collector.served import MS
 from tests.live.fleet import contains, services, until_statuses
+from tests.live.proxies import slow_link
 from tests.live.stories import watching
 from tests.programs import eventually, free_port
-
-
-@contextlib.contextmanager
-def slow_link(port, there_s, back_s):
-    """The URL of a proxy to this port, which holds up the bytes of each direction."""
-
-    def carry(source, target, delay_s):
-        with contextlib.suppress(OSError):
-            while data := source.recv(1 << 20):
-                time.sleep(delay_s)
-                target.sendall(data)
-            target.shutdown(socket.SHUT_WR)
-
-    class Link(socketserver.BaseRequestHandler):
-        def handle(self):
-            with socket.create_connection(("127.0.0.1", port)) as far:
-                there = self.request, far, there_s
-                threading.Thread(target=carry, args=there, daemon=True).start()
-                carry(far, self.request, back_s)
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Link) as server:
-        server.daemon_threads = True
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_address[1]}"
-        finally:
-            server.shutdown()
 
 
 def until_measured_after(served, names, after_ns):
