@@ -1,20 +1,19 @@
 """The requests and responses of httpcore and httpx, as a client hop."""
 
-from collections.abc import Callable
 from typing import Any
 
-from causaltrace.headers.fields import Fields
-from causaltrace.tracing import internals, log, tracer
+from causaltrace.headers.fields import STAMP_NAMES, Fields, take
+from causaltrace.tracing import internals, tracer
 from causaltrace.tracing.client import ClientHop
 
-PART = "calls through httpx"
-HANDLED = "causaltrace"  # in a request's extensions once a wrapper of ours has it
+# In a request's extensions once a wrapper of ours has it: the exchange, if that is yet to stamp it.
+HANDLED = "causaltrace"
 
 
-def _copy(request: Any) -> Any:
+def _copy(request: Any, to_stamp: "PoolExchange | None") -> Any:
     """The app's object is never changed."""
     copy = object.__new__(type(request))
-    copy.__dict__ = {**request.__dict__, "extensions": {**request.extensions, HANDLED: True}}
+    copy.__dict__ = {**request.__dict__, "extensions": {**request.extensions, HANDLED: to_stamp}}
     return copy
 
 
@@ -23,7 +22,7 @@ class Exchange(ClientHop):
 
     _sender: Any
 
-    def prepare(self, sender: Any, request: Any, is_async: bool) -> Any:
+    def prepare(self, sender: Any, request: Any) -> Any:
         """What to send in place of `request`, or None if that is not to be traced."""
         raise NotImplementedError
 
@@ -49,58 +48,42 @@ class Exchange(ClientHop):
 class PoolExchange(Exchange):
     """An httpcore request. If it is recorded, it is stamped once a connection is ready for it."""
 
-    def prepare(self, sender: Any, request: Any, is_async: bool) -> Any:
+    def prepare(self, sender: Any, request: Any) -> Any:
         url = request.url
         call = request.method, url.scheme, url.host, url.port, url.target
         if (headers := self.begin(tracer.current(), call, request.headers)) is None:
             return None
-        self._sender, request = sender, _copy(request)
-        if self.recording:
-            self._apps_trace: Callable[..., Any] | None = request.extensions.get("trace")
-            request.extensions["trace"] = self._trace_async if is_async else self._trace
-        else:
-            headers += self.send()
-        request.headers = headers
+        self._sender, request = sender, _copy(request, self if self.recording else None)
+        request.headers = headers if self.recording else headers + self.send()
         return request
 
-    def _stamp(self, outgoing: Any) -> None:
+    def stamp(self, outgoing: Any) -> None:
         if outgoing.method == self.call[0]:  # not a proxy's CONNECT, which comes first
-            outgoing.extensions["trace"] = self._apps_trace
-            try:
-                outgoing.headers = outgoing.headers + self.send()
-            except Exception as error:
-                log.fault(error, PART)
-
-    def _trace(self, step: str, details: dict[str, Any]) -> Any:
-        result = self._apps_trace(step, details) if self._apps_trace else None
-        if step.endswith("send_request_headers.started"):
-            self._stamp(details["request"])
-        return result
-
-    async def _trace_async(self, step: str, details: dict[str, Any]) -> None:
-        if self._apps_trace:
-            await self._apps_trace(step, details)
-        if step.endswith("send_request_headers.started"):
-            self._stamp(details["request"])
+            headers = outgoing.headers
+            if self._send and self.is_stamped:  # the last connection turned out not to be free
+                headers = take(headers, STAMP_NAMES)[1]
+            outgoing.headers = headers + self.send()
 
     def read(self, response: Any) -> None:
-        # Without the stamp, which httpx and its cookie jar would decode and copy for nobody.
-        status, headers = response.status, response.headers
-        response.headers = self.answered(status, headers, self._peer_is_inside, response)
+        stamp: Fields = {}
+        if self.is_stamped:  # httpx and its cookie jar would decode and copy it for nobody
+            stamp, response.headers = take(response.headers, STAMP_NAMES)
+        self.answered(response.status, stamp, self._peer_is_inside, response)
 
 
 class TransportExchange(Exchange):
     """An httpx request, for a transport of the app's own."""
 
-    def prepare(self, sender: Any, request: Any, is_async: bool) -> Any:
+    def prepare(self, sender: Any, request: Any) -> Any:
         url = request.url
         call = request.method.encode(), url.raw_scheme, url.raw_host, url.port, url.raw_path
         if (headers := self.begin(tracer.current(), call, request.headers.raw)) is None:
             return None
-        self._sender, request = sender, _copy(request)
+        self._sender, request = sender, _copy(request, None)
         request.headers = type(request.headers)(headers + self.send())
         return request
 
     def read(self, response: Any) -> None:
         # The response may be an object of the app's, so it keeps its stamp.
-        self.answered(response.status_code, response.headers.raw, self._peer_is_inside, response)
+        stamp = take(response.headers.raw, STAMP_NAMES)[0] if self.is_stamped else {}
+        self.answered(response.status_code, stamp, self._peer_is_inside, response)

@@ -2,7 +2,8 @@
 
 We wrap the connection pool beneath a transport. There every redirect and retry is a call of its
 own, the headers are a copy of the app's, and any OpenTelemetry span for the call has already
-begun, whoever was set up first. A transport with no pool, such as a mock, is wrapped itself.
+begun, whoever was set up first. The stamp is added lower still, when a connection takes the
+request. A transport with no pool, such as a mock, is wrapped itself.
 """
 
 import functools
@@ -10,19 +11,46 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from causaltrace.adapters.exchanges import HANDLED, PART, Exchange, PoolExchange, TransportExchange
+from causaltrace.adapters.exchanges import HANDLED, Exchange, PoolExchange, TransportExchange
 from causaltrace.tracing import internals, log, patches, tracer
 
 Client = TypeVar("Client")
 Handler = Callable[[Any, Any], Any]
 
+_PART = "calls through httpx"
+_CORES = "httpcore", "httpcore2"
 _SYNC, _ASYNC = "handle_request", "handle_async_request"
 
 
-def instrument_pools(core: Any) -> None:
-    """Trace every client that is built on this module, httpcore or httpcore2."""
+def instrument_all() -> None:
+    """Trace every client that is built on httpcore or httpcore2."""
+    for core in _CORES:
+        patches.when_imported(core, _instrument_pools)
+
+
+def _instrument_pools(core: Any) -> None:
+    _instrument_connections(core)
     for pool, method in ((core.ConnectionPool, _SYNC), (core.AsyncConnectionPool, _ASYNC)):
         patches.replace(pool, method, functools.partial(_traced, method, PoolExchange))
+
+
+def _instrument_connections(core: Any) -> None:
+    for name in ("HTTP11Connection", "HTTP2Connection"):
+        for prefix, method in (("", _SYNC), ("Async", _ASYNC)):
+            if hasattr(connection := getattr(core, prefix + name), method):  # HTTP/2 needs h2
+                patches.replace(connection, method, _stamping)
+
+
+def _stamping(handle: Handler) -> Handler:
+    def stamped(connection: Any, request: Any) -> Any:
+        try:
+            if (exchange := request.extensions.get(HANDLED)) is not None:
+                exchange.stamp(request)
+        except Exception as error:
+            log.fault(error, _PART)
+        return handle(connection, request)  # an async caller awaits this
+
+    return stamped
 
 
 def instrument_client(client: Client) -> Client:
@@ -30,6 +58,8 @@ def instrument_client(client: Client) -> Client:
     if not hasattr(client, "build_request"):
         raise TypeError(f"expected an httpx or httpx2 client, not {type(client).__name__}")
     tracer.set_up()
+    for core in _CORES:
+        patches.when_imported(core, _instrument_connections)
     method = _ASYNC if hasattr(client, "aclose") else _SYNC
     with log.guard():
         for transport in internals.transports_of(client):
@@ -63,14 +93,12 @@ def _wrap_instance(sender: Any, method: str) -> None:
 
 
 def _traced(method: str, exchange_type: type[Exchange], handle: Handler) -> Handler:
-    is_async = method is _ASYNC
-
     def begin(exchange: Exchange, sender: Any, request: Any) -> Any:
         try:
-            if HANDLED not in request.extensions and log.is_on(PART):
-                return exchange.prepare(sender, request, is_async)
+            if HANDLED not in request.extensions and log.is_on(_PART):
+                return exchange.prepare(sender, request)
         except Exception as error:
-            log.fault(error, PART)
+            log.fault(error, _PART)
         return None
 
     def traced(sender: Any, request: Any) -> Any:
@@ -91,7 +119,7 @@ def _traced(method: str, exchange_type: type[Exchange], handle: Handler) -> Hand
             _end(exchange, None, error)
             raise
 
-    return traced_async if is_async else traced
+    return traced_async if method is _ASYNC else traced
 
 
 def _end(exchange: Exchange, response: Any, error: BaseException | None) -> Any:
@@ -101,5 +129,5 @@ def _end(exchange: Exchange, response: Any, error: BaseException | None) -> Any:
         else:
             exchange.unanswered(error)
     except Exception as fault:
-        log.fault(fault, PART)
+        log.fault(fault, _PART)
     return response

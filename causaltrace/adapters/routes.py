@@ -26,12 +26,12 @@ def template(scope: Mapping[str, Any], root_path: str) -> str | None:
 def _innermost(scope: Mapping[str, Any]) -> str | None:
     if (endpoint := scope.get("endpoint")) is None:
         return None
-    matched = [scope.get("route")]
     if included := internals.included_route(scope):
-        matched[:0] = getattr(included, "starlette_route", None), included
-    for route in matched:
-        if getattr(route, "endpoint", None) is endpoint:
-            return getattr(route, "path_format", None)
+        for route in (getattr(included, "starlette_route", None), included):
+            if getattr(route, "endpoint", None) is endpoint:
+                return getattr(route, "path_format", None)
+    if getattr(route := scope.get("route"), "endpoint", None) is endpoint:
+        return getattr(route, "path_format", None)
     # FastAPI leaves no word of a plain Starlette route.
     for route in getattr(scope.get("app"), "routes", ()):
         if getattr(route, "endpoint", None) is endpoint and route.matches(scope)[1]:

@@ -57,8 +57,7 @@ def instrument_process() -> None:
 
 
 def _instrument_clients() -> None:
-    for core in ("httpcore", "httpcore2"):
-        patches.when_imported(core, httpx.instrument_pools)
+    httpx.instrument_all()
     patches.when_imported("requests", requests.instrument_adapters)
     patches.when_imported("aiohttp", aiohttp.instrument_sessions)
 

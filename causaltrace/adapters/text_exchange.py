@@ -41,7 +41,7 @@ class TextExchange(ClientHop):
         return self._added + self.send()
 
     def read(self, status: int, stamp: Fields) -> None:
-        self.received(status, stamp, self.address_is_inside, self._address)
+        self.answered(status, stamp, self.address_is_inside, self._address)
 
     def failed(self, error: BaseException, part: str) -> None:
         with log.guard(part):

@@ -65,7 +65,7 @@ def decode_name(name: bytes) -> tuple[bytes, int]:
 
 def entry_digits(process: bytes, hlc: Hlc) -> bytes:
     text = binascii.b2a_base64(_pack_entry(process, hlc[0], hlc[1]))
-    return text.translate(_STANDARD_TO_DIGITS, b"\n")
+    return text.translate(_STANDARD_TO_DIGITS)[:-1]  # less the newline
 
 
 def doubted(entry: bytes) -> bytes:

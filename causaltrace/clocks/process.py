@@ -32,7 +32,7 @@ Event = tuple[bytes, int, int, bytes]
 
 _MAX_READING_NS = 100_000
 _JUMP_NS = 10**9
-_READING_ATTEMPTS = (1, 2, 3)
+_READING_RETRIES = 2
 _NO_EVENT_YET = (0, 0)
 _PROCESS, _HLC = slice(PROCESS_DIGITS), slice(PROCESS_DIGITS, None)  # of an entry's digits
 _hlc_of_entry = operator.itemgetter(_HLC)
@@ -59,7 +59,7 @@ class ProcessClock(Locked):
         self._entries: dict[bytes, bytes] = {}  # whole entries by their process, all as digits
         self._horizon = bytes(HLC_DIGITS)
         self._vector = join_vector((), self._horizon)
-        self._anchor_ns = -(2**64)  # wall minus monotonic time at the last event
+        self._anchor_ns = -(2**64)  # wall minus monotonic time when last checked
         self._hlc: Hlc
         self._begin_incarnation()
 
@@ -69,22 +69,14 @@ class ProcessClock(Locked):
         """A send or a local event. Only `receive` gives the arguments, which are its send's."""
         read_monotonic, physical = self._monotonic, self.physical
         with self._lock:
-            for _ in _READING_ATTEMPTS:
-                # A thread preempted between the two clocks would otherwise look like a step.
-                monotonic = read_monotonic()
-                wall = physical()
-                if read_monotonic() - monotonic <= _MAX_READING_NS:
-                    break
-            else:
-                monotonic = 0
-            if monotonic:
-                # Clones of a snapshot must not share an id. So it is drawn at the first event, and
-                # again when the wall clock has jumped, as it does when a snapshot is resumed.
-                if not -_JUMP_NS < wall - monotonic - self._anchor_ns < _JUMP_NS:
-                    self._jumped(wall)
-                self._anchor_ns = wall - monotonic
+            monotonic, wall = read_monotonic(), physical()
+            # As a rule the two clocks are as far apart as before, which vouches for both readings.
+            if abs(wall - monotonic - self._anchor_ns) > _MAX_READING_NS:
+                monotonic, wall = self._checked(monotonic, wall)
             if entries:
-                self._merge(self._screened(entries, sent, wall), horizon)
+                # The last entry is the send's own. As a rule it is sound, and none is later.
+                sound = entries[-1][_HLC] if sent[0] - wall <= self._max_offset_ns else b""
+                self._merge(entries, horizon, sound, wall)
             if wall > self._hlc[0] and wall > sent[0]:  # physical time leads, as it mostly does
                 hlc = wall, 0
             else:
@@ -105,19 +97,33 @@ class ProcessClock(Locked):
         event = self.tick(sent, (*entries, entry_digits(sender, sent)), horizon)
         return event, sent[0] - event[1] <= self._max_offset_ns
 
-    def _screened(self, entries: Sequence[bytes], sent: Hlc, wall: int) -> Sequence[bytes]:
-        """The last entry is the send's own, which as a rule is the latest."""
-        limit_ns = wall + self._max_offset_ns
-        if sent[0] <= limit_ns and max(entries, key=_hlc_of_entry) is entries[-1]:
-            return entries
-        limit = entry_digits(self._process, (min(max(limit_ns, 0), 2**63), LOGICAL_MASK))[_HLC]
-        return [doubted(entry) if entry[_HLC] > limit else entry for entry in entries]
+    def _checked(self, monotonic: int, wall: int) -> tuple[int, int]:
+        """These readings, or new ones if the thread was preempted between them: that would look
+        like a step."""
+        retries = _READING_RETRIES
+        while self._monotonic() - monotonic > _MAX_READING_NS:
+            if not retries:
+                return 0, wall
+            monotonic, wall, retries = self._monotonic(), self.physical(), retries - 1
+        if monotonic:
+            # Clones of a snapshot must not share an id. So it is drawn at the first event, and
+            # again when the wall clock has jumped, as it does when a snapshot is resumed.
+            if abs(wall - monotonic - self._anchor_ns) >= _JUMP_NS:
+                self._jumped(wall)
+            self._anchor_ns = wall - monotonic
+        return monotonic, wall
 
-    def _merge(self, remote: Iterable[bytes], horizon: bytes) -> None:
+    def _screened(self, entry: bytes, wall: int) -> bytes:
+        limit_ns = min(max(wall + self._max_offset_ns, 0), 2**63)
+        limit = entry_digits(self._process, (limit_ns, LOGICAL_MASK))
+        return doubted(entry) if entry[_HLC] > limit[_HLC] else entry
+
+    def _merge(self, remote: Iterable[bytes], horizon: bytes, sound: bytes, wall: int) -> None:
+        """`sound` is the digits of an HLC up to which no entry is in doubt."""
         entries = self._entries
         for entry in remote:
-            if entry > entries.get(entry[_PROCESS], b""):
-                entries[entry[_PROCESS]] = entry
+            if entry > entries.get(process := entry[_PROCESS], b""):
+                entries[process] = entry if entry[_HLC] <= sound else self._screened(entry, wall)
         entries.pop(self._process_digits, None)
         if len(entries) > CAPACITY:
             dropped = sorted(entries.values(), key=_hlc_of_entry)[:-CAPACITY]
@@ -139,7 +145,8 @@ class ProcessClock(Locked):
         process, hlc = self._process, self._hlc
         self._begin_incarnation()
         if hlc != _NO_EVENT_YET:
-            self._merge([entry_digits(process, hlc)], self._horizon)
+            last = entry_digits(process, hlc)
+            self._merge([last], self._horizon, last[_HLC], hlc[0])
 
     def _jumped(self, wall: int) -> None:
         if self._hlc[0] - wall <= self._max_offset_ns:  # or `tick` is about to reincarnate

@@ -32,6 +32,8 @@ def write(name: bytes, vector: bytes, keys: Sequence[bytes]) -> list[Header]:
 
 def read(name: bytes, value: bytes, keys: Sequence[bytes]) -> bytes:
     """The vector in a `causal-vector` value. Raises Ignored unless one of `keys` signed it."""
+    if not keys and value.count(_DOT) == 1:  # it has no signature, and needs none
+        return value
     if len(name) + len(value) > MAX_BYTES:
         raise Ignored("malformed")
     vector, _, signature = value.rpartition(b".")

@@ -23,29 +23,31 @@ Call = tuple[bytes, bytes, bytes, int | None, bytes]  # method, scheme, host, po
 
 _CLIENT, _SAMPLED = SpanKind.CLIENT, TraceFlags.SAMPLED
 # It never leaves the process, so no guess at a path can be checked against its digest.
-_DIGEST_KEY = os.urandom(16).hex()
+_DIGEST_KEY = os.urandom(16)
 _METHOD_KEYS = frozenset({"http.method", "http.request.method"})
 _CONTEXT_NAMES = STAMP_NAMES | {b"traceparent", b"tracestate"}
 
 
-def _origin(call: Call) -> str:
-    _, scheme, host, port, _ = call
+@functools.lru_cache(maxsize=conventions.KEPT_TRAITS)
+def _origin(scheme: bytes, host: bytes, port: int | None) -> bytes:
     host = b"[%b]" % host if b":" in host else host
     authority = host if port is None else b"%b:%d" % (host, port)
-    return (b"%b://%b" % (scheme, authority)).decode("latin-1")
+    return (b"%b://%b" % (scheme, authority)).decode("latin-1").encode()
 
 
-def _recorded_url(call: Call, settings: Settings) -> str:
+def _recorded_url(call: Call, settings: Settings) -> bytes:
     """A path can be a secret, as a webhook's is, and nothing tells which ones are."""
-    path, mark, query = call[4].decode("latin-1").partition("?")
-    if settings.kept_path_hosts and settings.kept_path_hosts.match(call[2].decode()):
-        path = conventions.without_parameters(path)
-    elif path != "/":
+    _, scheme, host, port, target = call
+    path, mark, query = target.partition(b"?")
+    if settings.kept_path_hosts and settings.kept_path_hosts.match(host.decode()):
+        path = conventions.without_parameters(path.decode("latin-1")).encode()
+    elif path != b"/":
         # The digest lets the collector tell a retry from a call to another path.
-        path = f"/REDACTED-{hash(_DIGEST_KEY + path) & 0xFFFFFFFF:08x}"
+        path = b"/REDACTED-%08x" % (hash(_DIGEST_KEY + path) & 0xFFFFFFFF)
     if query:
-        query = conventions.redacted(query, settings.kept_query_keys, with_keys=False)
-    return _origin(call) + path + mark + query
+        text = query.decode("latin-1")
+        query = conventions.redacted(text, settings.kept_query_keys, with_keys=False).encode()
+    return _origin(scheme, host, port) + path + mark + query
 
 
 @functools.lru_cache(maxsize=conventions.KEPT_TRAITS)
@@ -103,6 +105,13 @@ def _beside(
 class ClientHop(LightSpan):
     """One attempt: `begin`, then `send`, then `answered` or `unanswered`."""
 
+    _adopted: Span | None = None
+    _send: Event | None = None
+    _receive: events.Receive | None = None
+    _status = 0
+    _error_type: str | None = None
+    _cancelled = False
+
     def begin(self, tracer: Tracer, call: Call, headers: list[Header]) -> list[Header] | None:
         """The headers to send, all but those of `send`. None if the call is not to be traced."""
         settings, parent = tracer.settings, context.get_current()
@@ -110,19 +119,13 @@ class ClientHop(LightSpan):
         span = current
         is_beneath = getattr(span, "kind", None) is _CLIENT and _is_of_an_http_call(span)
         # The instrumentor of `requests` suppresses HTTP beneath its own span.
-        if settings.disabled or propagation.suppressed(parent, http=not is_beneath):
+        if settings.disabled or propagation.suppressed(parent, not is_beneath):
             return None
         excluded = settings.excluded_calls
-        if excluded and excluded.search(_origin(call) + call[4].decode("latin-1")):
+        if excluded and excluded.search((_origin(*call[1:4]) + call[4]).decode("latin-1")):
             return None
         self.tracer = tracer
         self.call = call
-        self._adopted: Span | None = None
-        self._send: Event | None = None
-        self._receive: events.Receive | None = None
-        self._status = 0
-        self._error_type: str | None = None
-        self._cancelled = False
         listed = settings.propagate_to
         self.is_stamped = listed is None or listed.match(call[2].decode()) is not None
         # A retry or redirect finds the instrumentation's span claimed by the first attempt.
@@ -141,11 +144,9 @@ class ClientHop(LightSpan):
             replaced = _CONTEXT_NAMES
             if len(added) != 1 or added[0][0] != b"traceparent":
                 replaced = (_CONTEXT_NAMES if added else STAMP_NAMES).union(dict(added))
-        if not headers:
-            return added
-        present, kept = take(headers, replaced)
-        if not present:
-            return kept + added
+        if replaced.isdisjoint(map(bytes.lower, dict(headers))):
+            return headers + added
+        present = take(headers, replaced)[0]
         fixed, added = _beside(present, added, current)
         fixed |= signed(by_name(headers), call[4], present)
         if fixed & STAMP_NAMES:
@@ -158,21 +159,8 @@ class ClientHop(LightSpan):
         return stamps.write(send[0], send[3], self.tracer.settings.keys) if self.is_stamped else []
 
     def answered(
-        self,
-        status: int,
-        headers: list[Header],
-        is_inside: Callable[[Any, Fields], bool],
-        peer: Any,
-    ) -> list[Header]:
-        """The response's headers, less the stamp that we asked for."""
-        stamp, headers = take(headers, STAMP_NAMES) if self.is_stamped else ({}, headers)
-        self.received(status, stamp, is_inside, peer)
-        return headers
-
-    def received(
         self, status: int, stamp: Fields, is_inside: Callable[[Any, Fields], bool], peer: Any
     ) -> None:
-        """As `answered`, for an adapter that has found the stamp itself."""
         self._status = status
         self._receive = receive = self.tracer.receive(stamp, is_inside, peer)
         if self.recording:
@@ -212,6 +200,6 @@ class ClientHop(LightSpan):
     def describe(self) -> Description:
         method, scheme, host, port, _ = call = self.call
         texts = events.texts(self._send, self._receive)
-        texts["url.full"] = _recorded_url(call, self.tracer.settings).encode()
+        texts["url.full"] = _recorded_url(call, self.tracer.settings)
         status, error_type, cancelled = self._status, self._error_type, self._cancelled
         return _traits(method, scheme, host, port, status, error_type, cancelled), texts

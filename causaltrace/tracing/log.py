@@ -24,8 +24,17 @@ def warn(message: str, *arguments: object) -> None:
         logger.warning(message, *arguments)
 
 
-def is_on(part: str) -> bool:
-    return part not in _off or time.monotonic() >= _off[part][0]
+class _On(dict[str, bool]):
+    """Holds the parts that are on, so that asking about one runs no Python."""
+
+    def __missing__(self, part: str) -> bool:
+        if part in _off and time.monotonic() < _off[part][0]:
+            return False
+        return self.setdefault(part, True)
+
+
+_on = _On()
+is_on = _on.__getitem__
 
 
 def _switch_off(part: str) -> None:
@@ -35,6 +44,7 @@ def _switch_off(part: str) -> None:
         has_recovered = now > until + _LONGEST_PAUSE_S
         pause_s = _FIRST_PAUSE_S if has_recovered else min(2 * pause_s, _LONGEST_PAUSE_S)
         _off[part] = now + pause_s, pause_s
+    _on.pop(part, None)
 
 
 def fault(error: Exception, part: str | None = None) -> None:

@@ -11,6 +11,7 @@ from opentelemetry.trace import SpanKind
 from causaltrace.clocks.encoding import HLC_DIGITS, PROCESS_BYTES
 from causaltrace.clocks.process import stamp_of
 from causaltrace.clocks.stamp import Stamp
+from causaltrace.headers import stamps
 from causaltrace.tracing import events, log, tracer
 from causaltrace.tracing.light_span import PlainSpan
 from causaltrace.tracing.times import nanoseconds
@@ -55,7 +56,9 @@ def _mark(name: str | None, attributes: dict[str, Any], stored: Stamp | None = N
     try:
         process, receive = tracer.current(), None
         if stored is not None:
-            receive = process.receive_trusted(*str(stored).encode().split(b";"))
+            name_sent, vector = str(stored).encode().split(b";")
+            fields = dict(stamps.write(name_sent, vector, process.settings.keys))
+            receive = process.receive(fields, lambda *_: True, None)  # the app's store is inside
         stamp = stamp_of(event := process.clock.tick())
     except Exception as error:
         log.fault(error)

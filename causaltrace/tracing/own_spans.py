@@ -44,25 +44,25 @@ class OwnRecorder:
         above: Ids | None = None,
         links: Sequence[Link] = (),
     ) -> Span:
-        new_id = self._run.new_id
+        run = self._run
         current: Any = parent.get(SPAN_KEY)
         if above is None and current is not None:
             above = getattr(current, "light_ids", None) or ids_of(current.get_span_context())
         if above is None:
-            trace_id, flags, state = new_id(start_ns) + new_id(start_ns), _RANDOM, None
+            trace_id, flags, state = run.new_id(start_ns) + run.new_id(start_ns), _RANDOM, None
         else:
             trace_id, flags, state = above[0], above[2] & _KNOWN_FLAGS, above[3]
         if above is None or not self._follows_parent:
             flags = flags & _RANDOM | (trace_id[16:] < self._bound)
-        span.light_ids = trace_id, new_id(start_ns), flags, state, False
+        span.light_ids = trace_id, run.new_id(start_ns), flags, state, False
         if flags & _SAMPLED:
             span.begun = above, kind, start_ns
             if links:
                 span.additions = Additions(events_and_links=[otlp.links(links)])
         else:
             span.begun = None
-            if not self._run.partly_sampled:
-                self._run.left_unsampled()
+            if not run.partly_sampled:
+                run.left_unsampled()
         return span
 
     def made_for(self, span: LightSpan) -> Span:

@@ -7,7 +7,7 @@ from binascii import hexlify
 from causaltrace.clocks.locked import Locked
 from causaltrace.tracing import machine
 
-_IDS_AT_ONCE = 64
+_MAX_LOT = 128
 _IDS_KEEP_NS = 20_000_000
 
 
@@ -20,7 +20,7 @@ class Run(Locked):
 
     def _begin(self) -> None:
         self._ids: list[bytes] = []
-        self._drawn_ns = 0
+        self._lot = self._drawn_ns = 0
         self.instance_id = str(uuid.uuid4())
         self.partly_sampled = False
         # Said of every span. Replaced, never changed, so that a reader can cache by identity.
@@ -44,10 +44,10 @@ class Run(Locked):
             try:
                 return self._ids.pop()
             except IndexError:
-                count = _IDS_AT_ONCE
-        else:
-            count = 4  # a quiet process would throw more away
-        first, *self._ids = hexlify(os.urandom(8 * count), b" ", 8).split()
+                pass
+        # Twice as many as were used of the last lot, so that a quiet process throws few away.
+        self._lot = min(max(2 * (self._lot - len(self._ids)), 2), _MAX_LOT)
+        first, *self._ids = hexlify(os.urandom(8 * self._lot), b" ", 8).split()
         self._drawn_ns = now_ns
         return first
 

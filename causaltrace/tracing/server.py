@@ -49,9 +49,10 @@ def wanted(tracer: Tracer, request: Request, fields: Fields) -> bool:
         return False
     if (outer := serving.get()) is not None and outer.is_serving(request, fields):
         return False
+    if (excluded := tracer.settings.excluded_requests) is None:
+        return True
     _, scheme, host, path, _, _ = request
-    excluded = tracer.settings.excluded_requests
-    return not (excluded and excluded.search(f"{scheme}://{host.decode('latin-1')}{path}"))
+    return not excluded.search(f"{scheme}://{host.decode('latin-1')}{path}")
 
 
 def _of_authority(scheme: str, authority: bytes) -> dict[str, Any]:
@@ -92,14 +93,7 @@ class ServerHop(LightSpan):
     instrumentation is yet to begin the span, which is then adopted as soon as it is seen.
     """
 
-    _send: Event | None = None
-    _status = 0
-    _error_type: str | None = None
-    _route: str | None = None
-    _context_token: Any = None
-    _serving_token: Any = None
     _raised: int | None = None  # the id of the exception that has been recorded
-    begun = None
 
     def __init__(
         self,
@@ -113,24 +107,26 @@ class ServerHop(LightSpan):
     ) -> None:
         self._tracer = tracer
         self._request = request
+        self._send: Event | None = None
+        self._status = 0
+        self._error_type: str | None = None
+        self._route: str | None = None
         self.traceparent = fields.get(b"traceparent")
         self._receive = receive = tracer.receive(fields, tracer.trust.request, peer)
         self._adopted = adopted
-        self._is_own = adopted is None and not adopts_later
+        self.wants_route = self._is_own = adopted is None and not adopts_later
         span: Any = adopted
         if self._is_own:
             self._recorder = recorder
             above, parent = propagation.read(fields)
             span = recorder.start(self, _SERVER, receive[0][1], parent, above)
-            self._context_token = context.attach(Context({**parent, SPAN_KEY: span}))
+            self._context_token: Any = context.attach(Context({**parent, SPAN_KEY: span}))
+        else:
+            self.begun = self._context_token = None
         if span is not None:
             span._causaltrace_claimed = True
         self.wants_finish = not self._is_own or self.begun is not None
-        self._serving_token = serving.set(self)
-
-    @property
-    def wants_route(self) -> bool:
-        return self._is_own and self._route is None
+        self._serving_token: Any = serving.set(self)
 
     def is_serving(self, request: Request, fields: Fields) -> bool:
         """Whether this is that request, rather than the one that makes it within the process."""
@@ -141,7 +137,7 @@ class ServerHop(LightSpan):
         )
 
     def routed(self, route: str | None) -> None:
-        self._route = route
+        self._route, self.wants_route = route, self._is_own and route is None
         if not self._is_own:
             self._adopt()
 
@@ -169,10 +165,8 @@ class ServerHop(LightSpan):
 
     def stamp(self, status: int) -> list[Header]:
         """The headers for the response. Only a sender whose stamp was accepted gets one back."""
-        send = self.answer(status)
-        return (
-            stamps.write(send[0], send[3], self._tracer.settings.keys) if self._receive[1] else []
-        )
+        name, _, _, vector = self.answer(status)
+        return stamps.write(name, vector, self._tracer.settings.keys) if self._receive[1] else []
 
     def finish(self, route: str | None, error_type: str | None = None) -> None:
         self.wants_finish = False

@@ -148,22 +148,17 @@ class Tracer(Locked):
 
     def receive(self, fields: Fields, is_inside: Callable[[T, Fields], bool], peer: T) -> Receive:
         """Take in a message with these headers. `is_inside` is asked if there is no key to ask."""
-        name, value = fields.get(HLC, b""), fields.get(VECTOR, b"")
-        if not name and not value:
+        name, vector = fields.get(HLC, b""), fields.get(VECTOR, b"")
+        if not name and not vector:
             return self.clock.tick(), None, None
-        keys = self.settings.keys
         try:
-            if not keys and not is_inside(peer, fields):
+            if not (keys := self.settings.keys) and not is_inside(peer, fields):
                 raise stamps.Ignored("untrusted")
-            return self.receive_trusted(name, stamps.read(name, value, keys))
+            event, adopted = self.clock.receive(name, stamps.read(name, vector, keys))
         except stamps.Ignored as cause:
             return self.clock.tick(), None, self._ignored(str(cause))
         except ValueError:
             return self.clock.tick(), None, self._ignored("malformed")
-
-    def receive_trusted(self, name: bytes, vector: bytes) -> Receive:
-        """Raises ValueError if the stamp is malformed."""
-        event, adopted = self.clock.receive(name, vector)
         return event, name, None if adopted else self._ignored("too_far_ahead")
 
     def _ignored(self, cause: str) -> str:
@@ -198,8 +193,10 @@ class Tracer(Locked):
 
 
 class _Holder(Locked):
-    tracer: Tracer | None = None
-    stand_in: Tracer | None = None  # it only probes, until `tracer` is made
+    def __init__(self) -> None:
+        super().__init__()
+        self.tracer: Tracer | None = None
+        self.stand_in: Tracer | None = None  # it only probes, until `tracer` is made
 
     def create(self, physical: Callable[[], int] = time.time_ns) -> Tracer:
         with self._lock:

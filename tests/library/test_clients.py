@@ -7,6 +7,7 @@ import socket
 import socketserver
 import threading
 
+import httpcore
 import httpx
 import httpx2
 import pytest
@@ -404,6 +405,21 @@ def test_excluded_and_suppressed_calls_are_left_alone(peer, sink, monkeypatch):
         client.get(peer.url)
     assert exported(sink) == []
     assert not any("traceparent" in seen or "causal-hlc" in seen for seen in peer.seen)
+
+
+def test_a_request_that_a_connection_turns_away_leaves_with_one_stamp(peer, sink, monkeypatch):
+    handle, offered = httpcore.HTTP11Connection.handle_request, []
+
+    def busy_at_first(connection, request):
+        offered.append(dict(request.headers)[b"causal-hlc"])
+        if len(offered) == 1:
+            raise httpcore.ConnectionNotAvailable
+        return handle(connection, request)
+
+    monkeypatch.setattr(httpcore.HTTP11Connection, "handle_request", busy_at_first)
+    instrument_client(httpx.Client(verify=False)).get(peer.url)
+    (span,) = exported(sink)
+    assert offered[0] != offered[1] == sent(span).encode() == peer.seen[0]["causal-hlc"].encode()
 
 
 def test_a_response_from_the_open_internet_is_no_message(sink):

@@ -44,8 +44,7 @@ _BENEATH = [
     *(f"tracing.{name}" for name in ("provider_spans", "resource", "run", "tracer")),
 ]
 # These guard what they call, or are called by others than us.
-_GUARDS = ("has_provider", "PoolExchange._trace", "PoolExchange._stamp")
-_GUARDS += ("set_up", "ServerHop.enter", "ServerHop.leave", "_Copier.on_end")
+_GUARDS = ("has_provider", "set_up", "ServerHop.enter", "ServerHop.leave", "_Copier.on_end")
 
 
 def functions():
