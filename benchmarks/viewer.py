@@ -13,7 +13,7 @@ import tempfile
 
 from tests.collector.served import MS, collector
 from tests.viewer import fleets
-from tests.viewer.browser import LAPTOP, launched
+from tests.viewer.browser import LAPTOP, chromium
 
 USABLE_MS = 1000
 FRAME_MS = 1000 / 60
@@ -86,7 +86,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     runs = range(1 if parser.parse_args().quick else 5)
-    with launched() as browser, tempfile.TemporaryDirectory() as folder:
+    with chromium() as browser, tempfile.TemporaryDirectory() as folder:
         with collector(f"{folder}/trace") as served:
             print_rows([trace_times(browser, served) for _ in runs])
         with collector(f"{folder}/fleet") as served:

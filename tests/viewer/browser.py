@@ -1,7 +1,6 @@
 """Debian's Chromium, and what every view must keep to."""
 
 import contextlib
-import os
 from urllib.parse import urlsplit
 
 from axe_playwright_python.sync_playwright import Axe
@@ -16,13 +15,9 @@ expect.set_options(timeout=30_000)
 
 
 @contextlib.contextmanager
-def launched():
-    """Set FIREFOX to the path of a stock Firefox to use that instead."""
+def chromium():
     with sync_playwright() as playwright:
-        if firefox := os.environ.get("FIREFOX"):
-            yield playwright.firefox.launch(channel="moz-firefox", executable_path=firefox)
-        else:
-            yield playwright.chromium.launch(executable_path=program("chromium"))
+        yield playwright.chromium.launch(executable_path=program("chromium"))
 
 
 @contextlib.contextmanager

@@ -2,13 +2,13 @@ import pytest
 
 from tests.collector.served import collector
 from tests.viewer import fleets
-from tests.viewer.browser import LAPTOP, Watch, launched
+from tests.viewer.browser import LAPTOP, Watch, chromium
 
 
 # Not for the session: Playwright keeps an event loop running, which would break other tests.
 @pytest.fixture(scope="module")
 def browser():
-    with launched() as browser:
+    with chromium() as browser:
         yield browser
 
 

@@ -167,3 +167,9 @@ def deploy(orders=600):
             parent = span.id
         spans += call("web-1", "catalog-1", at_ns=at_ns)
     return spans
+
+
+def guilty(deployed):
+    """The slowest of the queries that `deploy` slowed."""
+    queries = [span for span in deployed if span.name == "SELECT cards"]
+    return max(queries, key=lambda span: span.end_ns - span.start_ns)

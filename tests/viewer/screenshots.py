@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.collector.served import serving
 from tests.programs import ROOT, eventually
-from tests.viewer.browser import launched
+from tests.viewer.browser import chromium
 
 IMAGES = ROOT / "docs" / "images"
 
@@ -40,7 +40,7 @@ def capture(browser, name, address, theme="light", height=760, scale=1):
 
 def main():
     IMAGES.mkdir(exist_ok=True)
-    with serving("demo", stdout=subprocess.DEVNULL) as demo, launched() as browser:
+    with serving("demo", stdout=subprocess.DEVNULL) as demo, chromium() as browser:
         eventually(lambda: found_every_offset(demo), 180)
         capture(browser, "hosts", demo.url, height=720, scale=1.5)
 

@@ -15,9 +15,8 @@ def services(shop):
     return opened(shop, protobuf(SPANS), "services")
 
 
-def test_five_clicks_lead_from_services_to_the_span_that_a_deploy_slowed(page, shop, services):
-    queries = [span for span in SPANS if span.name == "SELECT cards"]
-    guilty = max(queries, key=lambda span: span.end_ns - span.start_ns)
+def test_five_clicks_lead_from_services_to_the_span_that_a_deploy_slowed(page, services):
+    guilty = fleets.guilty(SPANS)
     page.goto(services)
     listed = page.get_by_role("region", name="Services", exact=True)
     expect(listed.get_by_role("row", name="catalog")).not_to_contain_text("slower")

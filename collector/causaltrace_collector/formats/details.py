@@ -21,6 +21,9 @@ _TYPES: dict[str, ValueType] = {
     "kvlistValue": "map",
 }
 
+# In the `resource` column, the JSON that is ours and not the tracer's.
+_AROUND_TERMS = r'^\{"attributes":|\],"types":".*$'
+
 
 class Attribute(TypedDict):
     key: str
@@ -129,7 +132,9 @@ def containing(spans: pa.Table, word: str) -> arrays.Mask:
 
     lists = spans["attributes"].combine_chunks()
     found = holding(arrays.text(spans["extra"].combine_chunks()))
-    found = found | holding(spans["resource"].combine_chunks())
+    coded = spans["resource"].combine_chunks().dictionary_encode()
+    terms = pc.replace_substring_regex(coded.dictionary, _AROUND_TERMS, "")
+    found = np.asarray(found | holding(terms)[coded.indices.to_numpy()])
     found[arrays.owners(arrays.lengths(lists))[holding(lists.flatten())]] = True
     return found
 

@@ -9,12 +9,11 @@ import pyarrow.compute as pc
 
 from causaltrace_collector import budget
 from causaltrace_collector.analysis.arrays import Array, Ints, codes, column, mixed
-from causaltrace_collector.analysis.causality.pairing import Columns
 from causaltrace_collector.analysis.causality.rules import Column, Spans
 from causaltrace_collector.sparse import PACKED
 from causaltrace_collector.store.identity import kept
 from causaltrace_collector.store.matching import value_of
-from causaltrace_collector.store.timing import has_time
+from causaltrace_collector.store.timing import has_time, numbers_of
 
 # So many bins for each doubling of a duration. A bin's middle is then within 0.55% of its ends.
 _BINS = 64
@@ -60,10 +59,10 @@ def middle_ns(bins: Array) -> Array:
 
 
 def tallied(grouping: Grouping, spans: pa.Table) -> pa.Table:
-    spans = kept(spans, has_time(Columns.of(spans)))
+    spans = kept(spans, has_time(numbers_of(spans)))
     if not len(spans):
         return TALLY.empty_table()
-    own, key = Columns.of(spans), grouping.split
+    own, key = numbers_of(spans), grouping.split
     columns = {name: spans[name].dictionary_encode() for name in ("service", "name")}
     columns["split"] = _split(spans, key)
     columns |= {name: spans[name] for name in ("kind", "error")}
@@ -86,9 +85,9 @@ def merged(parts: Sequence[pa.Table]) -> pa.Table:
 
 def _summed(rows: pa.Table, weights: Array | None) -> pa.Table:
     """Equal rows as one. Packing their keys into a hash takes half the time of Arrow's grouping."""
-    rows = rows.unify_dictionaries().combine_chunks()
+    rows = rows.unify_dictionaries()
     service, name, split = (text_codes(rows, text) for text in ("service", "name", "split"))
-    own = Columns.of(rows)
+    own = numbers_of(rows)
     small = own.bin.astype(np.int32) << 4 | own.kind << 1 | own.error
     group = codes(mixed(service << 32 | name, split << 32 | small, own.step))
     counts = np.bincount(group, weights).astype(np.int64)
@@ -98,5 +97,5 @@ def _summed(rows: pa.Table, weights: Array | None) -> pa.Table:
 
 
 def text_codes(tally: pa.Table, name: str) -> Ints:
-    """A number for each distinct text. The table must be in one piece."""
+    """A number for each distinct text. The table's pieces must share their dictionaries."""
     return np.asarray(tally[name].combine_chunks().indices, np.int64)

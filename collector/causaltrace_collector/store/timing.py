@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from causaltrace_collector import budget
-from causaltrace_collector.analysis.arrays import Array, codes, column, lowest
+from causaltrace_collector.analysis.arrays import Array, codes, column, lowest, mixed
 from causaltrace_collector.analysis.causality.pairing import Columns
 from causaltrace_collector.analysis.causality.rules import Column, Spans
 from causaltrace_collector.sparse import joined
-from causaltrace_collector.store.identity import TraceIds, kept
+from causaltrace_collector.store.identity import kept
 from causaltrace_collector.table import CORE, Flaw, Kind
 
 # More than any sound span lasts. A rank's remainder by this is the span's duration.
@@ -48,6 +48,11 @@ _OF_MATCHES = ("matches", "longest_ns", "arrived_ns")
 _WORKING_BYTES = 100
 
 
+def numbers_of(spans: pa.Table) -> Columns:
+    """The columns of numbers, with no copy of those that are in one piece."""
+    return Columns(lambda name: spans[name].to_numpy())
+
+
 def has_time(spans: Spans) -> Column:
     return (spans.flaw != Flaw.ABSURD_TIME) & (spans.flaw != Flaw.NO_TIME)
 
@@ -66,21 +71,22 @@ def rank(spans: Spans) -> Column:
 
 def head_of(spans: pa.Table) -> int:
     """The row of one trace's head."""
-    own = Columns.of(spans)
+    own = numbers_of(spans)
     return int(np.lexsort((own.span_id, own.start_ns, -rank(own)))[0])
 
 
 def ends(spans: pa.Table) -> pa.Table:
     """The first and the last `start_ns` that is usable, or no row."""
-    own = Columns.of(spans)
+    own = numbers_of(spans)
     starts = own.start_ns[has_time(own)]
     return pa.table({"start_ns": [starts.min(), starts.max()] if len(starts) else starts})
 
 
 def by_trace(spans: pa.Table) -> pa.Table:
     """`TRACES`, from the `TIMED` columns of spans that all match."""
-    own = Columns.of(spans)
-    made = {"rank": rank(own), "matches": np.ones(len(spans), np.int32), "longest_ns": lasted(own)}
+    ranks = rank(numbers_of(spans))
+    ones = np.ones(len(spans), np.int32)
+    made = {"rank": ranks, "matches": ones, "longest_ns": ranks & RANK_UNIT - 1}
     columns = [made[name] if name in made else spans[name] for name in TRACES.names]
     return _merged(pa.table(columns, schema=TRACES))
 
@@ -97,8 +103,8 @@ def whole_traces(matched: Sequence[pa.Table], others: Sequence[pa.Table] = ()) -
 
 
 def _merged(rows: pa.Table) -> pa.Table:
-    ids = TraceIds.of(rows)
-    trace = codes(ids.keys)
+    own = numbers_of(rows)
+    trace = codes(mixed(own.trace_hi, own.trace_lo))
     size = int(trace.max(initial=-1)) + 1
 
     def most(values: Array) -> Array:
@@ -106,19 +112,18 @@ def _merged(rows: pa.Table) -> pa.Table:
         np.maximum.at(found, trace, values)
         return found
 
-    ranks = column(rows, "rank")
-    best = most(ranks)
-    heads = np.flatnonzero(ranks == best[trace])
+    best = most(own.rank)
+    heads = np.flatnonzero(own.rank == best[trace])
     example = np.empty(size, np.intp)
     example[trace[heads]] = heads
     columns = {
-        "trace_hi": ids.hi[example],
-        "trace_lo": ids.lo[example],
+        "trace_hi": own.trace_hi[example],
+        "trace_lo": own.trace_lo[example],
         "rank": best,
-        "start_ns": lowest(trace[heads], column(rows, "start_ns")[heads]),
-        "error": np.bincount(trace[column(rows, "error")], minlength=size) > 0,
-        "matches": np.bincount(trace, column(rows, "matches"), size).astype(np.int32),
-        "longest_ns": most(column(rows, "longest_ns")),
-        "arrived_ns": most(column(rows, "arrived_ns")),
+        "start_ns": lowest(trace[heads], own.start_ns[heads]),
+        "error": np.bincount(trace[own.error], minlength=size) > 0,
+        "matches": np.bincount(trace, own.matches, size).astype(np.int32),
+        "longest_ns": most(own.longest_ns),
+        "arrived_ns": most(own.arrived_ns),
     }
     return pa.table(columns, schema=TRACES)

@@ -72,7 +72,7 @@ function Unknowns({ hosts }: { hosts: Host[] }) {
   const reasons = new Map<string, Host[]>();
   for (const host of hosts) {
     const kind = host.text.replaceAll(host.host, "").replace(/\S*\d\S*|\b(?:[nµm]?s|min)\b/g, "");
-    reasons.set(kind, [...(reasons.get(kind) ?? []), host]);
+    if (!reasons.get(kind)?.push(host)) reasons.set(kind, [host]);
   }
   const commonest = [...reasons.values()].sort((a, b) => b.length - a.length).slice(0, MOST_CARDS);
   return (

@@ -1,4 +1,5 @@
 /** Every service, or one, or one of its operations. */
+import { useRef } from "preact/hooks";
 import { readCalls, readServices } from "../api/client";
 import { useResource } from "../api/resource";
 import type { Report, Services } from "../api/types";
@@ -73,8 +74,10 @@ export function ServicesPage({ query: address, report }: { query: Query; report:
   const { service, operation, split, attributes, last, since, until } = query;
   const range = { last, since, until };
   const found = useResource(figures, [{ ...range, service, operation, split, attributes }]);
-  // Only after the figures, which so come sooner.
-  const between = useResource(found.data && !operation ? calls : null, [range]);
+  // At first only after the figures, which so come sooner. Every service then shares one answer.
+  const begun = useRef(false);
+  begun.current ||= Boolean(found.data) && !operation;
+  const between = useResource(begun.current ? calls : null, [range]);
   function again() {
     found.retry?.();
     between.retry?.();
