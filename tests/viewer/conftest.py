@@ -34,5 +34,5 @@ def shop(tmp_path_factory):
 
 @pytest.fixture
 def empty(tmp_path):
-    with collector(tmp_path / "data") as served:
+    with collector(tmp_path / "data", "--alert-after", "1h") as served:
         yield served

@@ -1,8 +1,9 @@
 import re
+import time
 
 from playwright.sync_api import expect
 
-from tests.collector.served import MS, calls, collector
+from tests.collector.served import CLIENT, MS, Span, calls, collector
 from tests.programs import eventually
 from tests.viewer.browser import assert_accessible
 
@@ -49,6 +50,25 @@ def test_an_inverted_write_gets_the_order_that_the_offsets_prove_even_after_a_fa
     expect(answer).to_contain_text(
         re.compile(r"In real time, A came before B, by at least (19|20)")
     )
+
+
+def test_a_new_finding_waits_and_moves_nothing_that_is_being_read(page, empty):
+    def fail(address):
+        peer = {"http.request.method": "GET", "server.address": address, "server.port": 80}
+        at_ns = time.time_ns()
+        empty.send([Span("web-1", at_ns, at_ns + MS, kind=CLIENT, error=True, attributes=peer)])
+
+    fail("first")
+    page.goto(f"{empty.url}/#/findings")
+    listed = page.locator(".items .key")
+    expect(listed).to_contain_text(["first"])
+    place = listed.bounding_box()
+    fail("second")
+    newer = page.get_by_role("button", name="Show newer findings")
+    expect(newer).to_be_visible()
+    assert listed.bounding_box() == place
+    newer.click()
+    expect(listed).to_contain_text(["second", "first"])
 
 
 def test_an_alerts_link_opens_it_with_its_proof(page, shop):

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 from playwright.sync_api import expect
 
 from tests.collector.served import MS, call, calls, collector, protobuf
-from tests.programs import eventually, sample
+from tests.programs import sample
 from tests.viewer import fleets
 from tests.viewer.browser import assert_accessible, download, headline, opened
 
@@ -31,6 +31,10 @@ def test_the_page_follows_a_collector_from_empty_to_skewed_to_gone(page, empty):
     expect(notices).to_contain_text("CAUSALTRACE_KEY")
     expect(notices).to_contain_text("dropped")
 
+    page.keyboard.press("4")
+    expect(page.get_by_label("Pending", exact=True)).to_contain_text("db-1 runs")
+    page.go_back()
+
     # A refresh replaces neither the link that has the focus nor the proof that is being read.
     page.get_by_role("link", name="See the proof").click()
     proofs = page.get_by_label("Hops that prove it")
@@ -45,10 +49,8 @@ def test_the_page_follows_a_collector_from_empty_to_skewed_to_gone(page, empty):
 
     page.keyboard.press("1")
     expect(page.get_by_text("Live")).to_be_visible()
-    page.clock.install()
     empty.process.send_signal(signal.SIGSTOP)
     try:
-        eventually(lambda: page.clock.fast_forward(3000) or page.get_by_role("alert").count())
         expect(page.get_by_role("alert")).to_have_text(re.compile(r"out of date.* \d+ s old"))
         expect(page.get_by_text("Live")).to_have_count(0)
     finally:
@@ -104,6 +106,14 @@ def test_the_counts_of_a_real_file_add_up_and_its_unknown_hosts_have_a_reason(pa
     expect(page.locator(".heading")).to_contain_text("1 between hosts, and 2 within one host")
     expect(page.locator(".hosts tbody td:last-child a").first).to_have_text("1")
     expect(page.get_by_label("Reasons")).to_contain_text(re.compile(r"\d+ like it: .{40}"))
+
+
+def test_among_hosts_that_are_ok_the_furthest_off_comes_first(page, shop):
+    skews_ns = {"a-1": 20_000, "m-1": -80_000, "z-1": 200_000}
+    spans = [span for host, skew_ns in skews_ns.items() for span in calls("web-1", host, skew_ns)]
+    page.goto(opened(shop, protobuf(spans)))
+    expect(page.locator(".hosts .badge")).to_have_text(["ok"] * 4)
+    assert page.locator(".hosts tbody th a").all_inner_texts()[:2] == ["z-1", "m-1"]
 
 
 def test_long_names_show_the_part_that_differs(page, shop):

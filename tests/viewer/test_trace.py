@@ -211,11 +211,12 @@ def test_the_address_keeps_up_with_a_held_key(page, fed):
     drawn = fed.get(f"/api/traces/{spans[0].trace_id}")["spans"]
     page.goto(f"{fed.url}/#/traces/{spans[0].trace_id}")
     page.get_by_role("tree").wait_for()
+    page.unroute_all()  # each press asks for a span, which is slow to watch
     # Chromium ignores all but 200 rewrites of the address in 10 s.
     page.evaluate("""async () => {
         for (let press = 0; press < 250; press++) {
             document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "j", bubbles: true }));
-            await new Promise(resolve => setTimeout(resolve));
+            await new Promise(done => press % 25 ? queueMicrotask(done) : setTimeout(done));
         }
     }""")
     expect(page).to_have_url(re.compile(f"span={drawn[249]['span_id']}"))

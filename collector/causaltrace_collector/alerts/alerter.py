@@ -95,6 +95,7 @@ class Alerter:
             firing = state.ledger.firing()
             return {
                 "firing": sorted(firing, key=lambda alert: -int(alert["fired_ns"])),
+                "pending": [w.claim for w in state.ledger.watches.values() if not w.alert],
                 "history": state.ledger.history[::-1],
                 "receivers": [
                     {

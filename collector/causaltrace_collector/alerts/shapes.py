@@ -53,8 +53,10 @@ class ReceiverStatus(TypedDict):
 
 
 class Alerts(TypedDict):
-    """Both lists have the latest first."""
+    """`firing` and `history` have the latest first."""
 
     firing: list[Alert]
+    # Faults that are proven, and have not yet stood long enough to fire.
+    pending: list[Claim]
     history: list[Alert]
     receivers: list[ReceiverStatus]

@@ -14,7 +14,7 @@ def router(collector: Collector) -> APIRouter:
 
     @routes.get("/api/alerts")
     def alerts() -> Alerts:
-        """The alerts that are firing, those that have ended, and the state of their delivery."""
+        """The alerts that are firing, pending or have ended, and the state of their delivery."""
         return collector.alerter.alerts()
 
     @routes.get("/api/check")

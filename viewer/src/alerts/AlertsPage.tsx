@@ -60,16 +60,17 @@ function AlertItem({ alert, open }: { alert: Alert; open: boolean }) {
 }
 
 function AlertsView({ alerts, id }: { alerts: Alerts; id?: string }) {
-  const { receivers } = alerts;
+  const { receivers, pending } = alerts;
   const linked = [...alerts.firing, ...alerts.history].find((alert) => alert.id === id);
   const firing = alerts.firing.filter((alert) => alert !== linked);
   const [firingPage, historyPage] = [paging(20, "firing"), paging(20)];
+  const pendingPage = paging(20, "pending");
   const total = alerts.firing.length;
   return (
     <>
       <Heading
-        title={total ? `${count(total, "alert is", "alerts are")} firing` : "No alert is firing"}
-        tone={total ? "bad" : "plain"}
+        title={`${total ? count(total, "alert is", "alerts are") : "No alert is"} firing${pending.length ? `, and ${count(pending.length, "is", "are")} pending` : ""}`}
+        tone={total ? "bad" : pending.length ? "unsure" : "plain"}
       >
         {receivers.length
           ? `Alerts go to ${list(
@@ -98,6 +99,25 @@ function AlertsView({ alerts, id }: { alerts: Alerts; id?: string }) {
             <AlertItem key={alert.id} alert={alert} open={!linked && firing.length <= 3} />
           ))}
           <Pager of={firingPage} total={firing.length} noun="firing alerts" />
+        </Panel>
+      )}
+      {pending.length > 0 && (
+        <Panel
+          title="Pending"
+          hint="Each is proven, and fires once it has stood for --alert-after."
+        >
+          <ul class="items">
+            {pageOf(pending, pendingPage).map(({ name, hosts, summary }) => (
+              <li key={`${name} ${hosts[0]}`}>
+                <p class="tools">
+                  <Badge tone="unsure">pending</Badge>
+                  <b>{summary}</b>
+                  {hosts.length === 1 && <HostLink host={hosts[0]} />}
+                </p>
+              </li>
+            ))}
+          </ul>
+          <Pager of={pendingPage} total={pending.length} noun="pending alerts" />
         </Panel>
       )}
       <Panel

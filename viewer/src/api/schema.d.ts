@@ -374,7 +374,7 @@ export interface paths {
         };
         /**
          * Alerts
-         * @description The alerts that are firing, those that have ended, and the state of their delivery.
+         * @description The alerts that are firing, pending or have ended, and the state of their delivery.
          */
         get: operations["alerts_api_alerts_get"];
         put?: never;
@@ -494,11 +494,13 @@ export interface components {
         };
         /**
          * Alerts
-         * @description Both lists have the latest first.
+         * @description `firing` and `history` have the latest first.
          */
         Alerts: {
             /** Firing */
             firing: components["schemas"]["Alert"][];
+            /** Pending */
+            pending: components["schemas"]["Claim"][];
             /** History */
             history: components["schemas"]["Alert"][];
             /** Receivers */
@@ -547,6 +549,35 @@ export interface components {
             calls: components["schemas"]["Call"][];
             /** One In */
             one_in: number;
+        };
+        /**
+         * Claim
+         * @description What is wrong. It holds its own proof, which so outlives the spans.
+         */
+        Claim: {
+            /**
+             * Name
+             * @enum {string}
+             */
+            name: "ClockSkewed" | "ClockStepped" | "ClocksSplit" | "HostDisagrees" | "ClockEvidenceLost" | "WritesLost";
+            /** Hosts */
+            hosts: string[];
+            /** Summary */
+            summary: string;
+            /** Description */
+            description: string;
+            /** Services */
+            services: string[];
+            /** Pods */
+            pods: string[];
+            /** Low Ns */
+            low_ns: number | null;
+            /** High Ns */
+            high_ns: number | null;
+            /** Since Ns */
+            since_ns: string;
+            /** Proof */
+            proof: components["schemas"]["Proof"][];
         };
         /**
          * Cone

@@ -95,12 +95,13 @@ def _split(fleet: Fleet, split: splits.Split) -> Split:
     )
 
 
-def _worst_first(host: Host) -> tuple[bool, bool, int, bool, str]:
+def _worst_first(host: Host) -> tuple[bool, bool, int, bool, int, str]:
     return (
         host["status"] != "skewed",
         not host["disagreeing"],
         -proven_ns(host),
         host["status"] == "ok" or not host["violations"],
+        -abs(host["offset_ns"] or 0),
         host["host"],
     )
 
