@@ -77,7 +77,7 @@ function Plot({ dots, listed, width }: Props & { width: number }) {
             </g>
           ))}
         {x
-          .ticks(Math.max(2, width / 170))
+          .ticks(Math.max(2.6, width / 170))
           .filter((date) => x(date) < width - 28)
           .map((date) => (
             <text key={+date} class="tick middle" x={x(date)} y={HEIGHT - 8}>

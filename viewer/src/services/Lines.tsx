@@ -86,7 +86,7 @@ function Picture({ label, lines, over, tick, height, width }: Props & { width: n
           ))}
         {tick &&
           x
-            .ticks(Math.max(2, (right - left) / 130))
+            .ticks(Math.max(2.6, (right - left) / 130))
             .filter((date) => x(date) < width - 28)
             .map((date) => (
               <text key={+date} class="tick middle" x={x(date)} y={height - 7}>

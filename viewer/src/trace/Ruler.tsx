@@ -137,11 +137,6 @@ export function Ruler({ layout, frame, tints }: Props) {
         </>
       )}
       <path class="gridline" d={`M0 ${OVERVIEW + 0.5}h${width}`} />
-      {ticksOf(layout, frame).map(({ x, label }) => (
-        <text key={x} class="tick middle" x={x} y={baseline}>
-          {label}
-        </text>
-      ))}
       {foldsIn(frame).map(({ left, right, by }) => (
         <g key={left}>
           <title>{`${duration(by)}, folded`}</title>
@@ -150,6 +145,11 @@ export function Ruler({ layout, frame, tints }: Props) {
             {right - left > LABEL_ROOM && `‹${duration(by, by / (right - left > 40 ? 10 : 1))}›`}
           </text>
         </g>
+      ))}
+      {ticksOf(layout, frame).map(({ x, label }) => (
+        <text key={x} class="tick middle" x={x} y={baseline}>
+          {label}
+        </text>
       ))}
       <Brush frame={whole} top={0} height={OVERVIEW} />
       <Brush frame={frame} top={OVERVIEW} height={RULER_HEIGHT - OVERVIEW} />
