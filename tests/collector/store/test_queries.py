@@ -4,13 +4,18 @@ import math
 import random
 import re
 from collections import Counter, defaultdict
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
+from causaltrace_collector import budget
 from causaltrace_collector.services import latency
-from causaltrace_collector.store import filters, writing
+from causaltrace_collector.store import embedded, filters, writing
 from causaltrace_collector.store.protocol import Query
+from causaltrace_collector.store.segments import Segment
+from causaltrace_collector.store.tally import Grouping
 from tests.collector.formats.decoding import decode_all
 from tests.collector.served import CLIENT, INTERNAL, MS, SERVER, Span, protobuf
 from tests.collector.store.spans import START_NS
@@ -180,3 +185,45 @@ def test_percentiles_are_within_one_per_cent_and_counts_are_exact(store, split, 
             )
             seen[bool(series["operation"])] += point["count"]
     assert seen == {True: len(inside), False: sum(span.kind == SERVER for span in inside)}
+
+
+def _figures(store, query):
+    return latency.services(store, query, latency.stretch_of(store, query, None), "version", 10)
+
+
+def test_conditions_that_nothing_meets_give_nothing(store):
+    for query in (Query(service="nobody"), Query(until_ns=1)):
+        assert _figures(store, query)["operations"] == []
+        assert store.search(replace(query, sort="duration"))["traces"] == []
+        assert not len(store.plot(query, store.extent(query) or (0, 0)))
+
+
+def test_a_repeated_query_reads_only_new_segments_and_draws_on_the_budget(tmp_path, monkeypatch):
+    monkeypatch.setattr(embedded, "SEGMENT_BYTES", 1)
+    timeless = Span("web-1", 0, START_NS, name="")
+    slowest = Span("web-1", START_NS, START_NS + 10**11, name="")
+    with closing(embedded.EmbeddedStore(tmp_path)) as store:
+
+        def add(spans):
+            store.append(decode_all([protobuf(spans)]))
+            store.maintain()
+
+        add(SPANS)
+        add([timeless])
+        assert store.extent(Query())[0] == min(span.start_ns for span in SPANS)
+        grouping = Grouping(10**9)
+        store.tally(Query(), grouping)
+        add([slowest])
+        read, opened_segment = [], Segment.opened
+        monkeypatch.setattr(
+            Segment, "opened", lambda s, *a: read.append(s) or opened_segment(s, *a)
+        )
+        assert sum(store.tally(Query(), grouping)["spans"].to_pylist()) == len(SPANS) + 1
+        assert [segment.spans for segment in read] == [1]
+        assert store.search(Query(sort="duration"))["traces"][0]["trace_id"] == slowest.trace_id
+
+        monkeypatch.setattr(budget, "_SMALL_BYTES", 0)
+        monkeypatch.setattr(budget, "_LEAST_BYTES", 1000)
+        for ask in (partial(store.tally, Query(), grouping), partial(store.plot, Query(), (0, 0))):
+            with pytest.raises(budget.NeverFits), budget.Budget(0).account():
+                ask()
