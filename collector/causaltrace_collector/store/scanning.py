@@ -62,7 +62,7 @@ class Scan:
         """The digest of all the spans that meet the query, in parts."""
         query, in_memory = self._query, self._in_memory(waiting, digest.columns(None))
         parts = [digest.make(pa.concat_tables(in_memory))] if in_memory else []
-        key = digest.key, query.on_spans_at_any_time()
+        key = self.memo_key(digest)
         known, new, unread = memo.recall(key), dict[str, pa.Table](), []
         for segment, violated in self._segments():
             # Where the range cuts a segment, or later spans bear on it, its digest cannot be kept.
@@ -86,6 +86,9 @@ class Scan:
         if new:
             memo.note(key, new, {segment.path.name for segment in self._history.segments})
         return parts
+
+    def memo_key(self, digest: Digest) -> Hashable:
+        return digest.key, self._query.on_spans_at_any_time()
 
     def on_spans(self, segment: Segment, key: str) -> bool:
         """Whether spans of the segment may have the key themselves."""

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ from causaltrace_collector.store.facets import LATEST_OPERATIONS, OPERATIONS, fa
 from causaltrace_collector.store.folder import Folder
 from causaltrace_collector.store.history import History
 from causaltrace_collector.store.identity import TraceIds, of_traces, only_traces
+from causaltrace_collector.store.matching import matches
 from causaltrace_collector.store.memo import Memo
 from causaltrace_collector.store.protocol import Facets, Page, Parameters, Query
 from causaltrace_collector.store.scanning import Digest, Scan
@@ -90,7 +91,13 @@ class Snapshot:
             return tally.read_for(grouping, not segment or not key or scan.on_spans(segment, key))
 
         digest = Digest(grouping, partial(tally.tallied, grouping), columns)
-        return tally.merged(scan.digests(digest, self.memo))
+        # Whoever opens one service has usually just seen them all, and those tallies hold its own.
+        wider = self._scan(replace(query, service=None, operation=None))
+        if not self.memo.recall(wider.memo_key(digest)):
+            return tally.merged(scan.digests(digest, self.memo))
+        named = Query(query.service, query.operation)
+        parts = wider.digests(digest, self.memo)
+        return tally.merged([matches(part, named, part.column_names) for part in parts])
 
     def _scan(self, query: Query) -> Scan:
         return Scan(self.folder, self.history, query)

@@ -219,6 +219,8 @@ def test_a_repeated_query_reads_only_new_segments_and_draws_on_the_budget(tmp_pa
             Segment, "opened", lambda s, *a: read.append(s) or opened_segment(s, *a)
         )
         assert sum(store.tally(Query(), grouping)["spans"].to_pylist()) == len(SPANS) + 1
+        one = store.tally(Query(service="db", operation="a"), grouping)["spans"].to_pylist()
+        assert sum(one) == sum((span.host, span.name) == ("db-1", "a") for span in SPANS)
         assert [segment.spans for segment in read] == [1]
         assert store.search(Query(sort="duration"))["traces"][0]["trace_id"] == slowest.trace_id
 
