@@ -12,7 +12,7 @@ from causaltrace_collector.formats.errors import BadInput
 from causaltrace_collector.store.protocol import Store
 from causaltrace_collector.table import CORE
 
-NAMING = "A trace's id or its first 8 digits, `TRACE/SPAN`, `SPAN`, a `traceparent` or a stamp."
+NAMING = "Give a trace's id or its first 8 digits, TRACE/SPAN, SPAN, a traceparent or a stamp."
 
 _IDS = pa.schema(CORE.field(name) for name in shared_ids.READ)
 _TRACEPARENT = re.compile(
@@ -51,7 +51,7 @@ def locate(store: Store, text: str) -> Located:
     except BadInput:
         if trace:
             raise
-        raise BadInput(f"{text[:80]!r} names no trace. Give {NAMING.replace('`', '')}") from None
+        raise BadInput(f"{text[:80]!r} names no trace. {NAMING}") from None
     return Located(trace_id=f"{found.trace_id:032x}", span_id=f"{found.span_id:016x}")
 
 

@@ -1711,7 +1711,7 @@ export interface operations {
                 min_duration_ns?: number | null;
                 max_duration_ns?: number | null;
                 violations?: boolean;
-                /** @description A trace's id or its first 8 digits, `TRACE/SPAN`, `SPAN`, a `traceparent` or a stamp. */
+                /** @description Give a trace's id or its first 8 digits, TRACE/SPAN, SPAN, a traceparent or a stamp. */
                 trace_id?: string | null;
                 sort?: "arrival" | "time" | "duration" | "span_duration";
                 offset?: number;
@@ -1774,7 +1774,7 @@ export interface operations {
                 min_duration_ns?: number | null;
                 max_duration_ns?: number | null;
                 violations?: boolean;
-                /** @description A trace's id or its first 8 digits, `TRACE/SPAN`, `SPAN`, a `traceparent` or a stamp. */
+                /** @description Give a trace's id or its first 8 digits, TRACE/SPAN, SPAN, a traceparent or a stamp. */
                 trace_id?: string | null;
             };
             header?: never;
@@ -1815,7 +1815,7 @@ export interface operations {
     located_api_locate_get: {
         parameters: {
             query: {
-                /** @description A trace's id or its first 8 digits, `TRACE/SPAN`, `SPAN`, a `traceparent` or a stamp. */
+                /** @description Give a trace's id or its first 8 digits, TRACE/SPAN, SPAN, a traceparent or a stamp. */
                 text: string;
                 /** @description Read this dropped file instead. */
                 file?: string | null;
