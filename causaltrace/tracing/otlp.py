@@ -102,14 +102,10 @@ def _flags(trace_flags: int, remote: bool) -> int:
     return trace_flags | _HAS_IS_REMOTE | (_IS_REMOTE if remote else 0)
 
 
-@functools.lru_cache(maxsize=2048)
-def _span_format(kind: int, flags: int, remote: bool, keys: tuple[str, ...], *sizes: int) -> bytes:
-    """With `%`, this gives a span from its ids, its times, the rest, and texts of these sizes."""
+@functools.lru_cache(maxsize=256)
+def _kind_and_flags(kind: int, trace_flags: int, remote: bool) -> bytes:
     # The API numbers the kinds from 0, and OTLP from 1.
-    fixed = [struct.pack("<BB2sI", 0x30, kind + 1, b"\x85\x01", _flags(flags, remote))]
-    fixed += map(functools.partial(_before_string, _SPAN_ATTRIBUTES), keys, sizes)
-    first, *heads = (part.replace(b"%", b"%%") for part in fixed)
-    return b"%b" + first + b"%b%b" + b"".join(head + b"%b" for head in heads)
+    return struct.pack("<BB2sI", 0x30, kind + 1, b"\x85\x01", _flags(trace_flags, remote))
 
 
 def span(
@@ -124,15 +120,17 @@ def span(
     """A Span message. `rest` is any run of `name`, `more`, `event`, `links` and `status`."""
     trace_id, span_id, trace_flags, state, _ = ids
     parent_field, remote = (b"2208" + parent[1], parent[4]) if parent else (b"", False)
-    if state:
-        rest += _text(3, state.to_header())
-    values = texts.values()
-    return _span_format(kind._value_, trace_flags, remote, tuple(texts), *map(len, values)) % (
+    parts = [
         a2b_hex(b"0a10%b1208%b%b" % (trace_id, span_id, parent_field)),
+        _kind_and_flags(kind._value_, trace_flags, remote),
         _pack_times(0x39, start_ns, 0x41, end_ns),
         rest,
-        *values,
-    )
+    ]
+    if state:
+        parts.append(_text(3, state.to_header()))
+    for key, text in texts.items():
+        parts += _before_string(_SPAN_ATTRIBUTES, key, len(text)), text
+    return b"".join(parts)
 
 
 def name(text: str) -> bytes:
