@@ -7,8 +7,8 @@ A handler written in Python would not do. It cannot run while the main thread is
 long query, and such a process could then not be stopped. So we use two that are written in C:
 
 - faulthandler's writes to a pipe. That wakes a thread, which runs the step and ends the process.
-- It then calls the C library's `alarm`, with the signal's number as the seconds. So if a call into
-  C keeps the GIL from that thread, SIGALRM ends the process 15 s later.
+- It then calls the C library's `alarm`, with the signal's number as the seconds. So if that thread
+  never runs, as when a call into C keeps the GIL, SIGALRM ends the process 15 s later.
 """
 
 import _thread
@@ -19,6 +19,8 @@ import select
 import signal
 import threading
 from collections.abc import Callable
+
+_NAME = "causaltrace-sigterm"
 
 
 class _Watch:
@@ -44,7 +46,8 @@ class _Watch:
             return
         read_end, write_end = os.pipe()
         os.set_blocking(write_end, False)
-        _thread.start_new_thread(self._wait, (read_end,))
+        # `start` waits until Python knows the thread. faulthandler is silent in any other.
+        threading.Thread(target=self._wait, args=[read_end], name=_NAME, daemon=True).start()
         self._set(signal.SIGTERM, self._alarm)
         faulthandler.register(signal.SIGTERM, write_end, all_threads=False, chain=True)
         self._read_end, self._ours = read_end, (self._alarm, self._get(signal.SIGTERM))
