@@ -216,7 +216,10 @@ def timed(serving, traffic, load: Callable[[Senders, Iterator[bytes]], Coroutine
         before_s, began = cpu_s(process.pid) + _children_cpu_s(), time.monotonic()
         asyncio.run(load(senders := Senders(port, path=path), iter(bodies)))
         took_s = time.monotonic() - began
-        assert set(senders.statuses) == {200}, senders.statuses
+        if set(senders.statuses) != {200}:
+            raise SystemExit(
+                f"Not every request was taken: {dict(senders.statuses)}. Is a core free?"
+            )
         eventually(lambda: stored() == sum(counts), 120)
     used_s, p99_s = _children_cpu_s() - before_s, statistics.quantiles(senders.waits_s, n=100)[-1]
     return Run(counts[1] / took_s, counts[1] / used_s, p99_s)
