@@ -17,6 +17,7 @@ from causaltrace_collector.formats.otlp import decode_protobufs
 from causaltrace_collector.store import index
 from causaltrace_collector.store.embedded import EmbeddedStore
 from causaltrace_collector.store.folder import FORMAT
+from causaltrace_collector.store.filters import Attribute
 from causaltrace_collector.store.protocol import Query
 from tests.collector.formats.decoding import decode_json
 from tests.collector.store.spans import MS, START_NS, Time, verdict
@@ -45,7 +46,9 @@ def test_a_store_of_every_format_opens_and_takes_more(tmp_path, number):
         with closing(EmbeddedStore(data)) as store:
             found = verdict(store)
             assert (found["spans"], found["hosts"]["host-3"][0]) == (200, "skewed")
-            rows = store.search(Query(attributes=[("url.scheme", "http")]))["traces"]
+            rows = store.search(Query(attributes=[Attribute("url.scheme", "=", ("http",))]))[
+                "traces"
+            ]
             spans = store.traces([int(row["trace_id"], 16) for row in rows])
             assert len(spans) == 200
             text = to_json(spans)

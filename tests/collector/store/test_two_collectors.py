@@ -18,7 +18,10 @@ def answers(served, trace_ids):
         "hosts": [(h["host"], h["status"], h["low_ns"], h["high_ns"]) for h in report["hosts"]],
         "writes": [(write["key"], write["kind"]) for write in report["writes"]],
         "unanswered": [(call["span_id"], call["verdict"]) for call in report["unanswered"]],
-        "traces": [served.get(f"/api/traces/{trace_id}") for trace_id in trace_ids],
+        # How long a trace has been quiet depends on when it is asked for.
+        "traces": [
+            served.get(f"/api/traces/{trace_id}") | {"quiet_ns": 0} for trace_id in trace_ids
+        ],
     }
 
 
