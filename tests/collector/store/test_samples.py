@@ -16,8 +16,8 @@ from causaltrace_collector.formats.encode import to_json
 from causaltrace_collector.formats.otlp import decode_protobufs
 from causaltrace_collector.store import index
 from causaltrace_collector.store.embedded import EmbeddedStore
-from causaltrace_collector.store.folder import FORMAT
 from causaltrace_collector.store.filters import Attribute
+from causaltrace_collector.store.folder import FORMAT
 from causaltrace_collector.store.protocol import Query
 from tests.collector.formats.decoding import decode_json
 from tests.collector.store.spans import MS, START_NS, Time, verdict
