@@ -28,7 +28,11 @@ from causaltrace_collector.store.local import distinct, evidence_of
 
 THRESHOLD_NS = Policy().threshold_ns
 # Each is a fault of the report, and is listed as well as counted.
-FAULTS = ("accused", "accused in history", "false steps", "false splits", "misses not traced")
+MISDATED = "moving clocks called wrong at a moment when they were right"
+FAULTS = (
+    *("accused", "accused in history", "false steps", "false splits", "misses not traced"),
+    MISDATED,
+)
 # Right clocks differ by less, so the truth itself is no sharper.
 MISSED = "missed by over 1 ms"
 
@@ -84,10 +88,14 @@ def _faults(truth: Truth, host: dict) -> list[str]:
         low = -np.inf if host["low_ns"] is None else host["low_ns"]
         high = np.inf if host["high_ns"] is None else host["high_ns"]
         found += [MISSED] * (max(low - most, least - high) > MS)
-        found += ["accused"] * (host["status"] == "skewed" and max(most, -least) <= THRESHOLD_NS)
+        # A clock that was wrong at other times is no healthy host, but the claim is still false.
+        moved = sum(abs(move[-1]) for move in clock.steps + clock.slews) > THRESHOLD_NS
+        if host["status"] == "skewed" and max(most, -least) <= THRESHOLD_NS:
+            found.append(MISDATED if moved else "accused")
         if (worst := host["worst"]) and _proven_ns(worst) > THRESHOLD_NS:
             least, most = truth.around(host, worst, worst["at_ns"])
-            found += ["accused in history"] * (max(most, -least) <= THRESHOLD_NS)
+            if max(most, -least) <= THRESHOLD_NS:
+                found.append(MISDATED if moved else "accused in history")
     found += ["accused"] * host["disagreeing"]
     for step in host["steps"]:
         # Thin traffic cannot tell a step from a quick slew, and the report then says so.

@@ -5,6 +5,7 @@ import dataclasses
 import pyarrow.compute as pc
 import pytest
 
+from benchmarks.soundness import judge
 from causaltrace_collector.analysis.offsets import Policy, solve
 from causaltrace_collector.analysis.report import report
 from tests.collector.analysis.solved import SECOND, T0, Solved, relayed, sides, traffic
@@ -91,3 +92,16 @@ def test_a_link_of_which_only_replies_are_known_is_judged():
     evidence = Solved(replies).fleet.evidence
     only = dataclasses.replace(evidence, witnesses=evidence.witnesses.filter(pc.field("doubtful")))
     assert {host["status"] for host in report(solve(only, Policy()))["hosts"]} == {"unknown"}
+
+
+def test_a_relay_that_makes_a_wrong_peer_look_right_does_not_vouch_for_it():
+    spans = during([("web", "auth"), ("web", "db")], 0, 40)
+    late = relayed("api", "web", (85, 110), client_ms=12, every_ms=8_000)
+    for span in late[::2]:
+        span.start_ns, span.end_ns = span.start_ns + 80 * MS, span.end_ns + 80 * MS
+    spans += late + calls_at("api", "leaf", range(1, 39, 2), {"api": 80 * MS})
+    assert never_off(Solved(spans), "leaf")
+
+
+def test_a_peer_that_steps_just_before_the_last_calls_does_not_accuse_their_caller():
+    assert judge(100_424)[1] == []

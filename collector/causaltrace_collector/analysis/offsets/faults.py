@@ -21,11 +21,11 @@ from causaltrace_collector.analysis.arrays import (
     varied,
 )
 from causaltrace_collector.analysis.evidence.tables import NOISE_NS
-from causaltrace_collector.analysis.offsets import intervals, roots
+from causaltrace_collector.analysis.offsets import intervals
 from causaltrace_collector.analysis.offsets.bounds import Placed
 from causaltrace_collector.analysis.offsets.hops import CAUSE, EFFECT, Hops, Visits, is_violated
 from causaltrace_collector.analysis.offsets.model import TUNING
-from causaltrace_collector.analysis.offsets.replies import credible, echoed, windows
+from causaltrace_collector.analysis.offsets.replies import Clashes, credible, echoed, windows
 
 FaultKind = Literal[
     # Of a link.
@@ -135,20 +135,9 @@ def of_tracers(hops: Hops, epoch_ns: int, threshold_ns: int) -> Iterator[Fault]:
 
 def of_links(hops: Hops) -> Iterator[Fault]:
     """Links between two processes whose calls no one offset explains, by either's clock."""
-    link, trip = roots.round_trips(hops)
-    hops = hops[trip[link] < 0]
-    lower = hops.host.argmin(0)
-    ends = np.array([lower, 1 - lower]), np.arange(len(lower))
-    pair = codes(mixed(*hops.host[ends], *hops.run[ends]))
-    bounds = np.where(lower == [[EFFECT], [CAUSE]], hops.gap, np.inf)
-    first, second = hops.reading[ends]
-    erratic = np.all([_erratic(pair, at, bounds + NOISE_NS / 4) for at in (first, second)], 0)
-    # The late ones contradict the requests both before and after them.
-    order = np.lexsort((first, pair))
-    series = pair[order], first[order], bounds[:, order], ~hops.doubtful[order]
-    around = intervals.carried(*series), intervals.carried_back(*series)
-    rows = order[np.all([intervals.apart(series[2], side) for side in around], 0)]
-    late = hops[rows[(erratic & hops.doubtful)[rows]]]
+    clashes = Clashes(hops)
+    erratic = [_erratic(clashes.pair, at, clashes.bounds + NOISE_NS / 4) for at in clashes.reading]
+    late = hops[clashes.rows[np.all([*erratic, *clashes.late], 0)]]
     return _named("late_replies", late.host, late)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from causaltrace_collector.analysis.arrays import Flags, Floats, Ints, codes, least, mixed, starts
 from causaltrace_collector.analysis.evidence.cells import SECOND
 from causaltrace_collector.analysis.evidence.tables import NOISE_NS
-from causaltrace_collector.analysis.offsets import intervals
+from causaltrace_collector.analysis.offsets import intervals, roots
 from causaltrace_collector.analysis.offsets.hops import CAUSE, EFFECT, Hops
 from causaltrace_collector.analysis.offsets.model import TUNING
 
@@ -35,6 +35,36 @@ def windows(hops: Hops) -> Floats:
     own = np.where(own < np.inf, own, replies.gap - replies.soft)
     found[hops.doubtful] = np.where(tightest < 0, -np.abs(own) - 1, tightest)
     return found
+
+
+class Clashes:
+    """The hops of each two processes whose calls no one offset fits, in the first one's time."""
+
+    def __init__(self, hops: Hops) -> None:
+        link, trip = roots.round_trips(hops)
+        rows = np.flatnonzero(trip[link] < 0)
+        first = hops.host[:, rows].argmin(0)
+        ends = np.array([first, 1 - first]), rows
+        pair, reading = codes(mixed(*hops.host[ends], *hops.run[ends])), hops.reading[ends]
+        order = np.lexsort((reading[0], pair))
+        self.rows, self.pair, self.reading = rows[order], pair[order], reading[:, order]
+        # On the first one's clock, against the other's.
+        self.bounds = np.where(first[order] == [[EFFECT], [CAUSE]], hops.gap[self.rows], np.inf)
+        stock = hops.doubtful[self.rows]
+        series = self.pair, self.reading[0], self.bounds, ~stock
+        around = intervals.carried(*series), intervals.carried_back(*series)
+        # Whether each is a stock reply that contradicts the requests before it, and those after.
+        self.late = stock & np.array([intervals.apart(self.bounds, side) for side in around])
+
+
+def unsteady(hops: Hops) -> Flags:
+    """Whether each hop is a stock reply, near one that contradicts its link's other calls.
+
+    One of a relay's deliveries may look prompt, but then others are later.
+    """
+    clashes, found = Clashes(hops), np.zeros(len(hops.row), bool)
+    found[clashes.rows] = intervals.sum_near(clashes.pair, clashes.late.any(0), TUNING.memory) > 0
+    return found & hops.doubtful
 
 
 def _straight(replies: Hops, width: Floats, key: Ints, at: Floats, delay: Floats) -> Flags:

@@ -21,7 +21,7 @@ from causaltrace_collector.analysis.offsets.hops import Hops, Visits
 from causaltrace_collector.analysis.offsets.intervals import beyond, time_to
 from causaltrace_collector.analysis.offsets.median import Offsets
 from causaltrace_collector.analysis.offsets.model import TUNING
-from causaltrace_collector.analysis.offsets.replies import credible, windows
+from causaltrace_collector.analysis.offsets.replies import credible, unsteady, windows
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,10 @@ class Case:
     @cached_property
     def width(self) -> Floats:
         return windows(self.hops)
+
+    @cached_property
+    def unsteady(self) -> Flags:
+        return unsteady(self.hops)
 
     @cached_property
     def readings(self) -> Floats:
@@ -70,9 +74,14 @@ def _misdated(case: Case, hops: Ints, side: int, level: float, episode: Ints) ->
     far = np.abs(case.readings - placed.at)[mine] > TUNING.horizon_ns
 
     # Many calls at once would need the peer to have moved just as they began. That is no surprise
-    # if the host was right just before, or if the peer is seen to be off at about the time.
+    # if the host agreed with a peer just before, or if the peer is seen to be off at about the
+    # time.
     about, series = SECOND - case.hops.gap[hops].clip(max=0), (case.visits.host, placed.at)
-    was_right = time_to(*series, np.flatnonzero(bounds[1 - side] <= level), mine) <= about
+    agreed = case.ends[1 - side, np.abs(case.hops.gap) < level]
+    was_right = (
+        time_to(*series, np.append(np.flatnonzero(bounds[1 - side] <= level), agreed), mine)
+        <= about
+    )
     peer_was_off = time_to(*series, np.flatnonzero(bounds[1 - side] < -level), theirs) <= about
     brief = (placed.ends - placed.begins)[mine] < 2 * SECOND
     many = (case.hops.calls[hops] > 3) | (brief & (bounds[side, mine] < -level))
@@ -164,7 +173,7 @@ class Trial:
         usable = self._peers[peer] & (case.trusted | right & ~(np.abs(lean) > level))[third]
         # Where the two disagree and neither is proven off, the third host may be the one.
         usable &= (hops.gap > -level / 2) | ~right[peer] | case.trusted[third]
-        told = np.flatnonzero(usable & np.isin(hops.host[side], self._peer))
+        told = np.flatnonzero(usable & ~case.unsteady & np.isin(hops.host[side], self._peer))
         # A message may wait long in a queue, so a word is dated by the peer's end of it.
         at = np.where(right, case.readings, case.placed.at)
         keys = hops.host[side, told] + 1j * at[peer[told]]
