@@ -124,8 +124,10 @@ def start(work: Any, *arguments: Any) -> Any:
 def take_turns(pipes: dict[str, Any], turns: int) -> dict[str, float]:
     """Let each process work in turn, and give what each says after its last."""
     said = {name: pipe.recv() for name, pipe in pipes.items()}
+    rng = random.Random(0)
     for _ in range(turns):
-        for name, pipe in pipes.items():
+        # In a fixed order each would always find the caches as the same other had left them.
+        for name, pipe in rng.sample(list(pipes.items()), len(pipes)):
             pipe.send(None)
             said[name] = pipe.recv()
     return said
