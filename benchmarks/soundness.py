@@ -21,7 +21,7 @@ from collections import Counter, defaultdict
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.simulator import EPOCH, MS, SECOND, Clock, Simulation, random_fleet
+from benchmarks.simulator import EPOCH, MS, SECOND, Clock, Simulation, host_name, random_fleet
 from causaltrace_collector.analysis.offsets import Policy, solve
 from causaltrace_collector.analysis.report import report
 from causaltrace_collector.store.local import distinct, evidence_of
@@ -38,7 +38,7 @@ MISSED = "missed by over 1 ms"
 
 
 class Truth:
-    """The true offsets of a report's hosts from the medians of their groups."""
+    """The true offsets of a report's hosts from the medians of their groups, or the reference."""
 
     def __init__(self, simulation: Simulation, hosts: list[dict]) -> None:
         self.clocks = {host["host"]: simulation.clocks[int(host["host"][5:])] for host in hosts}
@@ -51,13 +51,16 @@ class Truth:
                 self._steady[host["group"]].append((clock.offset_ns, clock.ppm * 1e-6))
         self._lines = {group: np.array(lines).T for group, lines in self._steady.items()}
 
-    def median(self, group: int, at: float) -> float:
+    def standard(self, host: dict, at: float) -> float:
+        if reference := self.clocks.get(host["standard"]):
+            return reference.offset(at)
+        group = host["group"]
         offsets, rates = self._lines.get(group, np.zeros((2, 0)))
         moving = [clock.offset(at) for clock in self._moving[group]]
         return float(np.median(np.append(offsets + rates * at, moving)))
 
     def at(self, host: dict, at: float) -> float:
-        return self.clocks[host["host"]].offset(at) - self.median(host["group"], at)
+        return self.clocks[host["host"]].offset(at) - self.standard(host, at)
 
     def around(self, host: dict, claim: dict, moment: str) -> tuple[float, float]:
         """The least and the most at a moment of fleet time.
@@ -66,7 +69,7 @@ class Truth:
         narrow, and to the length of one request.
         """
         at = int(moment) - EPOCH
-        at -= self.median(host["group"], at - self.median(host["group"], at))
+        at -= self.standard(host, at - self.standard(host, at))
         bounded = None not in (claim["low_ns"], claim["high_ns"])
         doubt = 100 * MS + (claim["high_ns"] - claim["low_ns"] if bounded else 0)
         offsets = [self.at(host, at + d) for d in (-doubt, 0, doubt)]
@@ -130,7 +133,7 @@ def _wrong_clocks(simulation: Simulation, truth: Truth, hosts: list[dict], end: 
     return counts
 
 
-def reports(seed: int, simulation: Simulation, spans: pa.Table):
+def reports(seed: int, simulation: Simulation, spans: pa.Table, reference: str | None = None):
     """Each cut-off in true time, with the report on the spans exported by then."""
     rng = random.Random(seed)
     ends = np.array([simulation.truth[span][1] for span in spans["span_id"].to_pylist()])
@@ -145,12 +148,14 @@ def reports(seed: int, simulation: Simulation, spans: pa.Table):
     for cut in (soon, rng.uniform(0, ends.max()), arrived.max()):
         evidence = evidence_of(spans.filter(arrived <= cut))
         evidence = evidence.thinned(EPOCH + round(cut)) if seed % 2 else evidence
-        yield min(cut, ends.max()), report(solve(evidence, Policy()))
+        yield min(cut, ends.max()), report(solve(evidence, Policy(reference=reference)))
 
 
-def _judged(seed: int, simulation: Simulation, spans: pa.Table) -> tuple[Counter[str], list[str]]:
+def _judged(
+    seed: int, simulation: Simulation, spans: pa.Table, reference: str | None = None
+) -> tuple[Counter[str], list[str]]:
     counts, lines = Counter[str](), []
-    for cut, found in reports(seed, simulation, distinct(spans)):
+    for cut, found in reports(seed, simulation, distinct(spans), reference):
         truth, hosts = Truth(simulation, found["hosts"]), found["hosts"]
         faults = [(fault, host["text"]) for host in hosts for fault in _faults(truth, host)]
         for split in found["splits"]:
@@ -171,16 +176,21 @@ def judge(seed: int, most_hosts: int = 1_000) -> tuple[Counter[str], list[str]]:
     """Counts for one fleet, and a line for each fault.
 
     A fleet with an interval that misses is run again with the model's assumptions made true: first
-    without the spans that lie or that a relay answered, and then with clocks that only drift too.
+    without the spans that lie or that a relay answered, then with clocks that only drift too, and
+    last against a reference, so that it does not matter who abstains from the median.
     """
     counts, lines = _judged(seed, *random_fleet(seed, most_hosts))
     missed = counts[MISSED]
-    for still, cause in ((False, "false edges"), (True, "unseen moves")):
+    for cause, still, reference in (
+        ("false edges", False, None),
+        ("unseen moves", True, None),
+        ("abstention", True, host_name(0)),
+    ):
         if missed:
             simulation, spans = random_fleet(seed, most_hosts, still=still)
             false = np.array([*simulation.lying, *simulation.relayed], np.uint64)
             spans = spans.filter(~np.isin(spans["span_id"], false))
-            left = min(_judged(seed, simulation, spans)[0][MISSED], missed)
+            left = min(_judged(seed, simulation, spans, reference)[0][MISSED], missed)
             counts[f"misses from {cause}"], missed = missed - left, left
     counts["misses not traced"] = missed
     return counts, lines + [f"seed {seed}, misses not traced: {missed}"] * bool(missed)

@@ -8,7 +8,8 @@ Assumptions:
 2. Between two measurements a clock drifts, and makes at most one one-way move: a step, or a slew at
    any speed. It does not move during one visit.
 3. Two bounds that agree closely show no move. A smaller move than that margin can go unseen.
-4. Most of a group's clocks have not moved since they were last measured.
+4. Most of a group's clocks have not moved since they were last measured, and in a large group
+   those that vote have the same median as all.
 
 An interval rests on all four. An accusation also survives a peer that breaks the second.
 """
