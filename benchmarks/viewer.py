@@ -62,9 +62,7 @@ def trace_times(browser, served):
         return {
             ("10,000-span trace: usable", USABLE_MS): usable,
             ("10,000-span trace: scrolling, 95th percentile frame", FRAME_MS): frame,
-            ("10,000-span trace: to corrected time", USABLE_MS): press(
-                page, "t", ".callout:not(.bad)"
-            ),
+            ("10,000-span trace: to corrected time", USABLE_MS): press(page, "t", ".callout.good"),
             ("10,000-span trace: to space-time", USABLE_MS): press(page, "v", ".dot"),
             ("10,000-span trace: an event's past", USABLE_MS): press(page, "j", ".shade"),
         }

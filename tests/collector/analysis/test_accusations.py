@@ -105,3 +105,7 @@ def test_a_relay_that_makes_a_wrong_peer_look_right_does_not_vouch_for_it():
 
 def test_a_peer_that_steps_just_before_the_last_calls_does_not_accuse_their_caller():
     assert judge(100_424)[1] == []
+
+
+def test_a_peer_that_is_only_presumed_a_little_off_does_not_tip_a_host_over_the_threshold():
+    assert judge(111_189)[1] == []

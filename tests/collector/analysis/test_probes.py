@@ -9,7 +9,7 @@ from causaltrace_collector.analysis.offsets import Policy, solve
 from causaltrace_collector.analysis.report import report
 from causaltrace_collector.table import HostSource
 from tests.collector.analysis.solved import SECOND, T0, Solved, relayed, sides, traffic
-from tests.collector.served import CONSUMER, MS, PRODUCER
+from tests.collector.served import CONSUMER, MS, PRODUCER, call
 
 # A steady clock reads about the wall time at which it started, and no better.
 STEADY_NS = 7 * SECOND
@@ -167,6 +167,14 @@ def test_one_probe_that_finds_a_clock_off_ends_its_ok_and_a_second_names_it(by_n
         return judged(probes(clocks)).hosts["c"]["status"]
 
     assert [status(moved_s) for moved_s in (29, 27, 25)] == ["ok", "unknown", "skewed"]
+
+
+def test_the_only_trace_that_a_collector_has_is_believed_but_not_its_arrival():
+    spans = [*call("web", "db", -300 * MS, T0), *call("web", "cache", 0, T0)]
+    for span in spans:
+        span.trace = spans[0].trace
+    solved = judged(probes({"box": 0}) + arrivals(spans, DAY), spans)
+    assert (solved.having("skewed"), sides(solved)) == ({"db"}, [])
 
 
 def test_one_span_that_ends_tomorrow_accuses_nobody():

@@ -11,8 +11,10 @@ from causaltrace_collector.analysis.offsets.trial import Case, Trial
 
 def _extended(case: Case, vouching: Flags) -> Floats:
     """The bounds, narrowed by what these visits' presumed offsets say through one hop."""
-    bounds = case.offsets.bounds
-    more = passed_on(np.where(vouching, case.offsets.presumed, np.inf), case.ends, case.gaps)
+    bounds, presumed = case.offsets.bounds, case.offsets.presumed
+    # That a peer is a little off is only presumed, and must not add to what a hop shows.
+    standing = np.where(case.trusted, presumed, presumed.clip(0))
+    more = passed_on(np.where(vouching, standing, np.inf), case.ends, case.gaps)
     return np.where(apart(more, bounds), bounds, np.minimum(more, bounds))
 
 

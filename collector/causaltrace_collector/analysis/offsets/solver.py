@@ -131,18 +131,27 @@ def _series(attempt: _Attempt, roster: Roster, policy: Policy, needed: int) -> t
     return replace(series, bounds=completed(series)), np.argsort(order)[ends]
 
 
+def _traces_needed(hops: Hops, roster: Roster) -> int:
+    """Any one trace may lie, but it is believed where it is all there is.
+
+    A collector's readings of its own clock do not count, since it always has those.
+    """
+    probes = roster.steady[hops.host].any(0)
+    others = probes & ~roster.collectors[hops.host].any(0)
+    return 1 if len(np.unique(hops.trace[~probes])) == 1 and not others.any() else 2
+
+
 def solve(evidence: Evidence, policy: Policy) -> Fleet:
     roster, limit = Roster(evidence, policy.reference), policy.threshold_ns
     times = column(evidence.witnesses, "cause_ns")
     epoch_ns = int(np.median(times)) // SECOND * SECOND if len(times) else 0
     hops = hops_of(evidence, roster, epoch_ns)
     by_arrival = column(evidence.witnesses, "cause_point")[hops.row] == Point.END
-    hops = faults.without_misdated(hops, by_arrival)
+    needed = _traces_needed(hops, roster)
+    hops = faults.without_misdated(hops, by_arrival) if needed > 1 else hops[~by_arrival]
 
     found = list(faults.of_tracers(hops, epoch_ns, limit))
     hops = hops[np.not_equal(*hops.host)]
-    # How many traces have to agree. Any one may lie, but it is believed where it is all there is.
-    needed = min(2, len(np.unique(hops.trace)))
     found += faults.of_links(faults.without(hops, found))
     # A faulty link makes sound hosts look erratic too, so links are set aside before any host is.
     for tries_left in (2, 1, 0):
