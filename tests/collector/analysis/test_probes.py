@@ -132,7 +132,7 @@ def arrivals(spans, lead_ns):
             ProbeKind.ARRIVAL,
             "box",
             span.end_ns - lead_ns,
-        )._replace(trace_lo=span.trace % 2**64, span_id=span.id)
+        )._replace(trace_hi=span.trace >> 64, trace_lo=span.trace % 2**64, span_id=span.id)
         for span in spans
     ]
 
