@@ -147,5 +147,6 @@ def test_what_is_not_understood_is_explained_in_words(page, served):
         page.goto(f"{served.url}/#/search?{asked}")
         expect(page.get_by_role("main")).to_contain_text(re.compile(re.escape(said), re.IGNORECASE))
     page.watch.allow("400")
+    expect(page.get_by_role("heading", level=2)).to_have_text("241 traces")
     page.get_by_role("link", name="Last page").click()
     expect(page.locator(".pager")).to_contain_text("241–241 of 241")

@@ -18,7 +18,7 @@ import pytest
 
 from causaltrace_collector import budget
 from causaltrace_collector.analysis.evidence import Evidence, Probe
-from causaltrace_collector.store import embedded, fold, index
+from causaltrace_collector.store import embedded, filters, fold, index
 from causaltrace_collector.store.embedded import EmbeddedStore
 from causaltrace_collector.store.folder import Folder
 from causaltrace_collector.store.protocol import CannotOpen, Query, Unavailable
@@ -520,5 +520,5 @@ def test_a_search_reads_only_the_segments_that_may_match(data):
     fill(data, [table([span(n, 1, attributes={"order": str(n)})]) for n in (1, 2)])
     with opened(data) as store:
         files(data)[1].write_bytes(b"unreadable")
-        assert len(store.search(Query(attributes=[("order", "1")]))["traces"]) == 1
+        assert len(store.search(Query(attributes=[filters.parse("order=1")]))["traces"]) == 1
         assert store.health()["problems"] == []
