@@ -70,8 +70,8 @@ def _not_from_the_future(placed: Placed, visits: Visits, epoch_ns: int) -> Place
 
 
 def _attempt(hops: Hops, roster: Roster, policy: Policy, epoch_ns: int, needed: int) -> _Attempt:
-    # One trace is believed where it is all there is.
     # A reply that is only slightly early can accuse nobody, and is the best bound there is.
+    # Nor is a probe set aside, since no tracer dated it.
     slight = hops.doubtful & (hops.gap > -policy.threshold_ns / 2)
     lone = ~(faults.borne_out(hops) | slight | roster.steady[hops.host].any(0)) & (needed > 1)
     odd = hops[lone]
