@@ -85,8 +85,7 @@ def test_the_demo_runs_from_a_wheel(tmp_path, wheel):
     assert "wrote user/42" in printed
 
 
-def test_the_demo_runs_from_a_git_url(tmp_path, repository):
-    environment = Environment(tmp_path, f"causaltrace[collector] @ git+{repository.as_uri()}")
-    report = json.loads(environment.causaltrace("demo", "--seconds", 1, "--json").stdout)
-    skewed = {host["host"] for host in report["hosts"] if host["status"] == "skewed"}
-    assert skewed == {"payments-1", "shipping-1", "reports-1"}
+def test_an_install_from_a_git_url_has_the_command_and_the_viewer(tmp_path, repository):
+    environment = Environment(tmp_path, f"causaltrace @ git+{repository.as_uri()}")
+    assert "99 ms" in environment.causaltrace("experiment").stdout
+    assert list(tmp_path.glob("env/**/causaltrace_collector/api/static/index.html"))

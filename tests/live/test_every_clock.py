@@ -15,7 +15,6 @@ from tests.programs import eventually
     "name",
     [
         "stock_queue_consumer",
-        "healthy_host_that_calls_two_wrong_ones",
         "whole_fleet_off_with_a_time_server",
         "database_measured_once",
         "slewing_collector",

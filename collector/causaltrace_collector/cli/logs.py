@@ -1,5 +1,6 @@
 """The collector's log, in which no line of code can write without end."""
 
+import asyncio
 import logging
 import threading
 import time
@@ -31,8 +32,15 @@ class RateLimit(logging.Filter):
         return True
 
 
+def is_news(record: logging.LogRecord) -> bool:
+    """A request that is cut off at shutdown is no fault, and the server says how many were."""
+    cancelled = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
+    return not (cancelled and record.name == "uvicorn.error")
+
+
 def start_logging() -> None:
     handler = logging.StreamHandler()
+    handler.addFilter(is_news)
     handler.addFilter(RateLimit())
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[handler])
     logging.getLogger("causaltrace_collector").setLevel(logging.INFO)

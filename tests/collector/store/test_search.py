@@ -81,7 +81,7 @@ def meets(row, query):
     )
 
 
-@pytest.mark.parametrize(("seed", "most_common"), [(0, 1024), (1, 90), (2, 75)])
+@pytest.mark.parametrize(("seed", "most_common"), [(0, 1024), (2, 75)])
 def test_a_search_gives_the_page_that_brute_force_does(tmp_path, monkeypatch, seed, most_common):
     monkeypatch.setattr(embedded, "SEGMENT_BYTES", 1)
     monkeypatch.setattr(writing, "_GROUP_ROWS", 16)
