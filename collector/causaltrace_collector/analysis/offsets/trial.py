@@ -64,6 +64,8 @@ def _episodes(case: Case, seeming: Floats, side: int, level: float) -> Ints:
 
 def _misdated(case: Case, hops: Ints, side: int, level: float, episode: Ints) -> Flags:
     """Whether these hops cannot well have happened when their host says."""
+    if not len(hops):
+        return np.zeros(0, bool)
     placed, bounds, arrived = case.placed, case.offsets.bounds, case.visits.arrived_ns
     mine, theirs = case.ends[side, hops], case.ends[1 - side, hops]
     sound = placed.is_root | (np.isfinite(bounds.sum(0)) & ~beyond(bounds, level))
@@ -117,6 +119,8 @@ class Trial:
 
     def convicted(self) -> Flags:
         """The visits for which the story that their host is right fails."""
+        if not len(self._size):
+            return np.zeros(len(self._episodes), bool)
         link = codes(self._episode << 32 | self._peer)
         order, run = self._runs(link)
         telling = self._by_trusted_peer() | self._by_two_peers() | self._by_others(order, run, link)
