@@ -41,6 +41,10 @@ class Member:
     # By run.
     dropped: dict[str, int] = field(default_factory=dict)
 
+    @property
+    def lacks_kinds(self) -> bool:
+        return 0 < self.spans == self.kindless
+
 
 def _boot_names(rows: list[dict[str, Any]]) -> dict[str, str]:
     """A boot goes by the first hostname seen on it.

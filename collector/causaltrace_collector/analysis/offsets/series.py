@@ -50,6 +50,10 @@ class Series(Rows):
         """Whether a visit has a violation of its own on the side where it is proven off."""
         return np.asarray(((self.bounds < 0) & (self.least_gap < self.bounds / 2)).any(0))
 
+    def latest(self, rows: Ints, size: int) -> Floats:
+        """Each host's latest among these rows, or minus infinity."""
+        return greatest(self.host[rows], rows, size)
+
     def rows_of(self, host: int) -> Ints:
         return np.arange(*self.host.searchsorted([host, host + 1]))
 
@@ -132,6 +136,5 @@ def overtaken(series: Series, verdict: Ints, odd: Hops, probes: Ints, threshold_
     end, row = np.nonzero(odd.reading.min(0, initial=np.inf) > last[odd.host])
     twice = varied(odd.host[end, row], odd.trace[row], len(verdict))
     off = probes[intervals.beyond(series.seeming[:, probes], threshold_ns)]
-    latest = greatest(series.host[ok], np.flatnonzero(ok), len(verdict))
-    probed = greatest(series.host[off], off, len(verdict)) > latest
+    probed = series.latest(off, len(verdict)) > series.latest(np.flatnonzero(ok), len(verdict))
     return np.asarray((twice | probed) & np.append(ok, False)[verdict])

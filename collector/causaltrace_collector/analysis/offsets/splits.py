@@ -11,7 +11,6 @@ from causaltrace_collector.analysis.arrays import (
     Ints,
     codes,
     first_by,
-    greatest,
     places,
     starts,
 )
@@ -131,7 +130,7 @@ def splits(
 def disputed(series: Series, verdict: Ints, visits: list[int], threshold_ns: int) -> Ints:
     """The verdicts, but a host whose last word is a contradiction is not "ok" for its past."""
     verdict, ok = verdict.copy(), intervals.within(series.bounds, threshold_ns)
-    last_ok = greatest(series.host[ok], np.flatnonzero(ok), len(verdict))
+    last_ok = series.latest(np.flatnonzero(ok), len(verdict))
     for row in sorted(visits, reverse=True):
         host = series.host[row]
         if row > last_ok[host] and (verdict[host] < 0 or ok[verdict[host]]):

@@ -151,9 +151,7 @@ def notices(fleet: Fleet, entries: Sequence[Host], orphans: int) -> Iterator[Not
     yield from _notice(
         "no_span_kinds",
         {
-            e["host"]: int(
-                0 < h.spans == h.kindless and e["edges"] > 0 and e["status"] == "unknown"
-            )
+            e["host"]: int(h.lacks_kinds and e["edges"] > 0 and e["status"] == "unknown")
             for h, e in zip(hosts, entries, strict=True)
         },
         "host",

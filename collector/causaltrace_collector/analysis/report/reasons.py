@@ -80,7 +80,7 @@ class Reasons:
 
     def _wide(self, host: int, entry: Host) -> str:
         fleet, member = self._fleet, self._fleet.roster.hosts[host]
-        kindless = 0 < member.spans == member.kindless and entry["edges"] > 0
+        kindless = member.lacks_kinds and entry["edges"] > 0
         series, row, limit = fleet.series, fleet.verdict[host], fleet.policy.threshold_ns
         if row >= 0 and (series.seeming[:, row] < -limit).any():
             return "It seems to be off, but too few traces rule out that its peer is the one."
